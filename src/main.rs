@@ -1,0 +1,1 @@
+fn main(){wakeline_actors::x(); println!("{:?}", rdkafka::util::get_rdkafka_version())}
