@@ -1,1 +1,2 @@
-pub fn x(){ let _ = rocksdb::DB::open_default("/tmp/xx").unwrap(); }
+pub mod format;
+pub mod model;

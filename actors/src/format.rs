@@ -1,0 +1,80 @@
+//! How events become records.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::model::{Event, Table};
+
+/// A wire format, set up for one sink.
+pub trait Format: Send + Sync {
+    /// Compiles the encoder for one version of a table.
+    fn encoder(&self, table: &Arc<Table>) -> Box<dyn Encoder>;
+}
+
+pub trait Encoder {
+    /// Appends the event's records. After an error the caller discards whatever was appended.
+    fn encode(&mut self, event: Event<'_>, out: &mut Records) -> Result<(), Undeliverable>;
+}
+
+/// A format or sink cannot carry this event, so its table is held.
+///
+/// The text names the cause and the remedy. It never holds a row's values, and it is the same for every event with the
+/// same cause, because `skip --all` compares it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Undeliverable(pub String);
+
+/// A range of [`Records::bytes`].
+pub type Span = Range<usize>;
+
+#[derive(Clone, Debug)]
+pub struct Header {
+    pub name: &'static str,
+    pub value: Span,
+    /// Whether the value is a JSON document rather than plain text.
+    pub is_json: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    /// `None` in a keyless table.
+    pub key: Option<Span>,
+    /// `None` is a tombstone.
+    pub value: Option<Span>,
+    /// A range of [`Records::headers`].
+    pub headers: Range<usize>,
+    /// Concerns every key of its topic, as a truncate does.
+    pub broadcast: bool,
+}
+
+/// Encoded records, in order, over one buffer. Spans may overlap: a tombstone shares its delete's key.
+#[derive(Debug, Default)]
+pub struct Records {
+    pub bytes: Vec<u8>,
+    pub headers: Vec<Header>,
+    pub records: Vec<Record>,
+    /// Each topic with the index of the first record of its run.
+    pub topics: Vec<(usize, Arc<str>)>,
+    /// When these were encoded: the clock is read once for them all.
+    pub now_us: i64,
+}
+
+impl Records {
+    /// Runs `write` on the buffer and returns the span that it filled.
+    #[inline]
+    pub fn write<E>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), E>) -> Result<Span, E> {
+        let start = self.bytes.len();
+        write(&mut self.bytes)?;
+        Ok(start..self.bytes.len())
+    }
+
+    #[inline]
+    pub fn slice(&self, span: &Span) -> &[u8] {
+        &self.bytes[span.clone()]
+    }
+
+    /// The records in runs of one topic.
+    pub fn runs(&self) -> impl Iterator<Item = (&str, &[Record])> {
+        let ends = self.topics.iter().skip(1).map(|(first, _)| *first).chain([self.records.len()]);
+        self.topics.iter().zip(ends).map(|((first, topic), end)| (&**topic, &self.records[*first..end]))
+    }
+}

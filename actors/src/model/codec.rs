@@ -1,0 +1,173 @@
+//! A batch as it is stored, in an open transaction's spill and in the spool. This layout is part of the state format.
+
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut};
+
+use super::batch::Slot;
+use super::{Batch, Change, Operation, Origin, RowId, Table, Transaction};
+
+const NO_ROW: u32 = u32::MAX;
+
+impl Batch {
+    pub fn write_to(&self, out: &mut Vec<u8>) {
+        out.reserve(self.bytes() + 1024);
+        put_bytes(out, &serde_json::to_vec(&self.tables).expect("tables are plain data"));
+        put_bytes(out, &self.data);
+        put_list(out, &self.slots, |out, slot| {
+            out.put_u32_le(slot.start);
+            out.put_u32_le(slot.length);
+        });
+        put_list(out, &self.transactions, |out, transaction| {
+            out.put_u64_le(transaction.commit);
+            out.put_u64_le(transaction.id);
+            out.put_i64_le(transaction.commit_time_us);
+            out.put_u64_le(transaction.previous_end);
+            out.put_u8(transaction.synthetic.into());
+            put_list(out, transaction.origin.as_slice(), |out, origin| {
+                put_bytes(out, origin.name.as_bytes());
+                out.put_u64_le(origin.commit);
+            });
+        });
+        put_list(out, &self.changes, |out, change| {
+            out.put_u8(change.operation as u8);
+            out.put_u32_le(change.table);
+            out.put_u32_le(change.transaction);
+            out.put_u64_le(change.offset);
+            out.put_u32_le(change.index);
+            out.put_u32_le(change.before.map_or(NO_ROW, |row| row.0));
+            out.put_u32_le(change.after.map_or(NO_ROW, |row| row.0));
+        });
+    }
+
+    /// `None` if the bytes are damaged. Whatever it returns can be read without a panic.
+    pub fn read_from(mut input: &[u8]) -> Option<Self> {
+        let input = &mut input;
+        let tables: Vec<Arc<Table>> = serde_json::from_slice(get_bytes(input)?).ok()?;
+        let data = get_bytes(input)?.to_vec();
+        let slots = get_list(input, |input| Some(Slot { start: get_u32(input)?, length: get_u32(input)? }))?;
+        let transactions = get_list(input, get_transaction)?;
+        let changes = get_list(input, get_change)?;
+        let batch = Self { tables, transactions, changes, slots, data, table_indexes: Default::default() };
+        (input.is_empty() && batch.is_consistent()).then_some(batch)
+    }
+
+    fn is_consistent(&self) -> bool {
+        let change_fits = |change: &Change| {
+            let Some(table) = self.tables.get(change.table as usize) else { return false };
+            let mut rows = [change.before, change.after].into_iter().flatten();
+            (change.transaction as usize) < self.transactions.len()
+                && rows.all(|row| row.0 as usize + table.columns.len() <= self.slots.len())
+        };
+        self.slots.iter().filter_map(|slot| slot.range()).all(|range| range.end <= self.data.len())
+            && self.tables.iter().all(|table| table.key.iter().all(|&column| column < table.columns.len()))
+            && self.changes.iter().all(change_fits)
+    }
+}
+
+fn get_transaction(input: &mut &[u8]) -> Option<Transaction> {
+    let get_origin = |input: &mut &[u8]| {
+        let name = String::from_utf8(get_bytes(input)?.to_vec()).ok()?;
+        Some(Arc::new(Origin { name, commit: get_u64(input)? }))
+    };
+    Some(Transaction {
+        commit: get_u64(input)?,
+        id: get_u64(input)?,
+        commit_time_us: input.try_get_i64_le().ok()?,
+        previous_end: get_u64(input)?,
+        synthetic: input.try_get_u8().ok()? != 0,
+        origin: get_list(input, get_origin)?.pop(),
+    })
+}
+
+fn get_change(input: &mut &[u8]) -> Option<Change> {
+    let row = |id: u32| (id != NO_ROW).then_some(RowId(id));
+    Some(Change {
+        operation: *Operation::ALL.get(input.try_get_u8().ok()? as usize)?,
+        table: get_u32(input)?,
+        transaction: get_u32(input)?,
+        offset: get_u64(input)?,
+        index: get_u32(input)?,
+        before: row(get_u32(input)?),
+        after: row(get_u32(input)?),
+    })
+}
+
+fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    out.put_u64_le(bytes.len() as u64);
+    out.put_slice(bytes);
+}
+
+fn put_list<T>(out: &mut Vec<u8>, items: &[T], put: impl Fn(&mut Vec<u8>, &T)) {
+    out.put_u32_le(items.len() as u32);
+    items.iter().for_each(|item| put(out, item));
+}
+
+fn get_u32(input: &mut &[u8]) -> Option<u32> {
+    input.try_get_u32_le().ok()
+}
+
+fn get_u64(input: &mut &[u8]) -> Option<u64> {
+    input.try_get_u64_le().ok()
+}
+
+fn get_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = usize::try_from(get_u64(input)?).ok()?;
+    input.split_off(..length)
+}
+
+fn get_list<T>(input: &mut &[u8], get: impl Fn(&mut &[u8]) -> Option<T>) -> Option<Vec<T>> {
+    let count = get_u32(input)?;
+    (0..count).map(|_| get(input)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Cell;
+
+    fn sample() -> Batch {
+        let mut batch = Batch::default();
+        let origin = Some(Arc::new(Origin { name: "east".into(), commit: 4 }));
+        let transaction = batch.transaction_index(&Transaction { commit: 9, id: 7, origin, ..Default::default() });
+        let table = batch.table_index(&Arc::new(Table::messages()));
+        let before = Some(batch.push_row([Cell::Value(b"a"), Cell::Null, Cell::Absent]));
+        let after = batch.push_row([Cell::Value(b"b"), Cell::Absent, Cell::Value(b"")]);
+        batch.set_fetched(after, 1, Cell::Value(b"large"));
+        let operation = Operation::Update;
+        batch.changes.push(Change { operation, table, transaction, offset: 3, index: 1, before, after: Some(after) });
+        batch
+    }
+
+    #[test]
+    fn a_copied_and_stored_event_comes_back_whole() {
+        let (original, mut copy, mut bytes) = (sample(), Batch::default(), Vec::new());
+        copy.push_event(original.event(0));
+        copy.write_to(&mut bytes);
+        let read = Batch::read_from(&bytes).unwrap();
+
+        assert_eq!((&read.tables, &read.transactions), (&original.tables, &original.transactions));
+        let event = read.event(0);
+        assert_eq!(event.id(), "0000000000000009-0000000000000003-00000001");
+        let (before, after) = (event.before().unwrap(), event.after().unwrap());
+        assert_eq!([0, 1, 2].map(|c| before.cell(c)), [Cell::Value(b"a"), Cell::Null, Cell::Absent]);
+        assert_eq!([0, 1, 2].map(|c| after.cell(c)), [Cell::Value(b"b"), Cell::Value(b"large"), Cell::Value(b"")]);
+        assert_eq!(after.fetched_columns().collect::<Vec<_>>(), [1]);
+    }
+
+    #[test]
+    fn damaged_bytes_are_refused_or_readable() {
+        let mut bytes = Vec::new();
+        sample().write_to(&mut bytes);
+        assert!((0..bytes.len()).all(|length| Batch::read_from(&bytes[..length]).is_none()));
+
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let mut damaged = bytes.clone();
+            damaged[random.usize(..bytes.len())] = random.u8(..);
+            if let Some(batch) = Batch::read_from(&damaged) {
+                batch.events().for_each(|event| Batch::default().push_event(event));
+            }
+        }
+    }
+}

@@ -1,0 +1,164 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Kept as a pair, because either part may hold a dot.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableName {
+    /// Empty for the side streams.
+    pub schema: String,
+    pub name: String,
+}
+
+impl TableName {
+    pub fn new(schema: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { schema: schema.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.schema.is_empty() { f.write_str(&self.name) } else { write!(f, "{}.{}", self.schema, self.name) }
+    }
+}
+
+/// Side streams are modelled as tables, so that they are ordered, spooled and checkpointed like any other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TableKind {
+    Rows,
+    Messages,
+    Gaps,
+}
+
+/// One shape of a table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    pub name: TableName,
+    pub kind: TableKind,
+    /// Counted from 1 by the SchemaRegistry; 0 as it comes from the source.
+    pub version: u32,
+    pub columns: Vec<Column>,
+    /// Indexes into `columns`, in the key's own order. Empty for a keyless table.
+    pub key: Vec<usize>,
+    /// Whether updates and deletes carry the whole old row.
+    pub whole_before: bool,
+}
+
+impl Table {
+    /// Compares only what the log records, so that a replay gets the same answer whatever the catalogue says today.
+    pub fn same_shape(&self, other: &Table) -> bool {
+        let same_column = |(a, b): (&Column, &Column)| a.name == b.name && a.sql_type == b.sql_type;
+        self.key == other.key
+            && self.columns.len() == other.columns.len()
+            && self.columns.iter().zip(&other.columns).all(same_column)
+    }
+
+    /// The side stream of messages that applications write straight into the log, keyed by their prefix.
+    pub fn messages() -> Self {
+        let columns = [("prefix", ValueType::Text), ("content", ValueType::Bytes), ("transactional", ValueType::Bool)];
+        Self::side_stream("message", TableKind::Messages, &columns)
+    }
+
+    /// The side stream that announces gaps, keyed by source. `table` is null for a gap in the whole log.
+    pub fn gaps() -> Self {
+        let columns = ["source", "table", "reason", "action"].map(|name| (name, ValueType::Text));
+        Self::side_stream("_gaps", TableKind::Gaps, &columns)
+    }
+
+    fn side_stream(name: &str, kind: TableKind, columns: &[(&str, ValueType)]) -> Self {
+        let columns = columns.iter().map(|(name, value_type)| Column::new(*name, "", value_type.clone())).collect();
+        Self { name: TableName::new("", name), kind, version: 0, columns, key: vec![0], whole_before: false }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    /// The type as the database spells it.
+    pub sql_type: String,
+    pub value_type: ValueType,
+    /// From the catalogue, which may be newer than a row: a null can still appear where this is false.
+    pub nullable: bool,
+    /// The default in a cell's form, where it is a constant.
+    pub default: Option<String>,
+}
+
+impl Column {
+    pub fn new(name: impl Into<String>, sql_type: impl Into<String>, value_type: ValueType) -> Self {
+        Self { name: name.into(), sql_type: sql_type.into(), value_type, nullable: true, default: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DecimalSize {
+    pub precision: u16,
+    /// May be negative, or greater than the precision.
+    pub scale: i16,
+}
+
+/// What a column's cells hold. A cell is UTF-8 text, in the form that each variant shows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ValueType {
+    /// `t` or `f`
+    Bool,
+    Int16,
+    Int32,
+    Int64,
+    /// `1.5`, `1e-30`, `1e+300`, `-0`, `NaN`, `Infinity`, `-Infinity`
+    Float32,
+    Float64,
+    /// `-12.50`, `NaN`, `Infinity`, `-Infinity`; never an exponent
+    Decimal(Option<DecimalSize>),
+    /// `-$1,234.56`: the digits count the currency's smallest unit, of which a whole one has 10^`scale`
+    Money {
+        scale: u8,
+    },
+    /// Also every type that has no variant of its own, as the database prints it
+    Text,
+    Uuid,
+    /// May hold line breaks between its tokens
+    Json,
+    Xml,
+    Enum {
+        labels: Vec<String>,
+    },
+    /// `\x00ff`
+    Bytes,
+    /// `1011`
+    Bits {
+        length: Option<u32>,
+        varying: bool,
+    },
+    /// `2024-02-29`, `12021-01-01`, `0044-03-15 BC`, `infinity`, `-infinity`
+    Date,
+    /// `13:14:15.123456`, up to `24:00:00`; `precision` counts the digits of a second
+    Time {
+        precision: u8,
+    },
+    /// `13:14:15.5+02`, `00:00:00-08:30`, `00:00:00+05:41:16`
+    TimeTz,
+    /// `2024-02-29 13:14:15.123`, `0044-03-15 12:00:00 BC`, `infinity`, `-infinity`
+    Timestamp {
+        precision: u8,
+    },
+    /// In UTC: `2024-02-29 07:44:15.123456+00`, `0044-03-15 12:00:00+00 BC`, `infinity`, `-infinity`
+    TimestampTz,
+    /// ISO 8601 with a sign on each part: `P1Y2M3DT4H5M6.7S`, `P-1D`, `PT0S`, `infinity`, `-infinity`
+    Interval,
+    /// `"k"=>"v", "n"=>NULL`
+    Map,
+    /// `(1.5,-2)`
+    Point,
+    /// Extended well-known binary, in hex
+    Geometry,
+    Geography,
+    /// `top.mid.leaf`
+    LabelPath,
+    /// `'sea' 'wave'`
+    SearchVector,
+    /// `{1,NULL}`, `{"a,b","c\"d"}`, `{{1},{2}}`, `[0:1]={p,q}`
+    Array {
+        element: Box<ValueType>,
+        delimiter: u8,
+    },
+}
