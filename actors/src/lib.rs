@@ -1,2 +1,29 @@
+//! wakeline's engine. It moves changes from a [`source::Source`] through a [`format::Format`] into a [`sink::Sink`],
+//! and knows no database, broker or wire format. `docs/architecture.md` explains how the actors fit together.
+
+mod assembler;
+mod chain;
+mod connector;
+mod credits;
+mod engine;
+mod fault;
 pub mod format;
+mod ledger;
 pub mod model;
+mod publisher;
+mod recovery;
+mod registry;
+mod runtime;
+pub mod sink;
+mod snapshotter;
+pub mod source;
+mod spec;
+pub mod status;
+mod store;
+mod supervisor;
+
+pub use engine::{Engine, Refusal, SourceHandle};
+pub use fault::{Fault, FaultKind};
+pub use publisher::Release;
+pub use spec::{GapPolicy, SinkSpec, SourceSpec, SupervisionSpec};
+pub use store::Store;

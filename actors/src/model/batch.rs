@@ -203,8 +203,14 @@ impl Batch {
         self.slots[row.0 as usize + column] = Slot { length: slot.length | Slot::FETCHED, ..slot };
     }
 
-    pub fn copy_cell(&mut self, from: RowId, to: RowId, column: usize) {
-        self.slots[to.0 as usize + column] = self.slots[from.0 as usize + column];
+    /// Gives each absent cell of `row` the value that `other` has there, if it has one.
+    pub fn fill_absent(&mut self, row: RowId, other: RowId, columns: usize) {
+        for column in 0..columns {
+            let (to, from) = (row.0 as usize + column, self.slots[other.0 as usize + column]);
+            if self.slots[to].length == Slot::ABSENT && from.range().is_some() {
+                self.slots[to] = from;
+            }
+        }
     }
 
     pub fn event(&self, index: usize) -> Event<'_> {
@@ -213,6 +219,34 @@ impl Batch {
 
     pub fn events(&self) -> impl Iterator<Item = Event<'_>> {
         self.changes.iter().map(|change| Event { batch: self, change })
+    }
+
+    /// Appends events that are not from the log. `unique` must never have been used with this `commit`.
+    pub(crate) fn push_synthetic(
+        &mut self,
+        table: &Arc<Table>,
+        operation: Operation,
+        commit: u64,
+        unique: u64,
+        rows: impl IntoIterator<Item = Option<RowId>>,
+    ) {
+        let synthetic = Transaction { commit, commit_time_us: super::now_us(), synthetic: true, ..Default::default() };
+        let (table, transaction) = (self.table_index(table), self.transaction_index(&synthetic));
+        let change = |(index, after)| Change { operation, table, transaction, offset: unique, index, before: None, after };
+        self.changes.extend((0..).zip(rows).map(change));
+    }
+
+    /// Swaps in another description of the same table.
+    pub(crate) fn replace_table(&mut self, index: usize, table: Arc<Table>) {
+        self.table_indexes.remove(&(Arc::as_ptr(&self.tables[index]) as usize));
+        self.tables[index] = table;
+    }
+
+    /// A copy of some of the events.
+    pub(crate) fn select(&self, indexes: impl IntoIterator<Item = usize>) -> Self {
+        let mut copy = Self::default();
+        indexes.into_iter().for_each(|index| copy.push_event(self.event(index)));
+        copy
     }
 
     /// Appends a copy of another batch's event.

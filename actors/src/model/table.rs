@@ -35,6 +35,8 @@ pub enum TableKind {
 pub struct Table {
     pub name: TableName,
     pub kind: TableKind,
+    /// The source's own number for it, which outlasts a rename.
+    pub id: u64,
     /// Counted from 1 by the SchemaRegistry; 0 as it comes from the source.
     pub version: u32,
     pub columns: Vec<Column>,
@@ -67,7 +69,7 @@ impl Table {
 
     fn side_stream(name: &str, kind: TableKind, columns: &[(&str, ValueType)]) -> Self {
         let columns = columns.iter().map(|(name, value_type)| Column::new(*name, "", value_type.clone())).collect();
-        Self { name: TableName::new("", name), kind, version: 0, columns, key: vec![0], whole_before: false }
+        Self { name: TableName::new("", name), kind, id: 0, version: 0, columns, key: vec![0], whole_before: false }
     }
 }
 

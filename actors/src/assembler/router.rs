@@ -1,0 +1,142 @@
+//! Hands each change to the Publishers that are to send it, and enters it in their sinks' ledgers.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::Message;
+use crate::chain::Chain;
+use crate::credits::Funded;
+use crate::ledger::Cursor;
+use crate::model::{Position, TableName};
+use crate::publisher::{self, Publisher, Release, Work};
+use crate::runtime::{Address, Reply};
+use crate::store::Writes;
+use crate::Fault;
+
+const PROBE_INTERVAL: Duration = Duration::from_secs(3);
+
+struct Route {
+    /// The sink has everything before this from an earlier generation.
+    cursor: Position,
+    publishers: Vec<Address<publisher::Message>>,
+    /// Indexes into `publishers`. Empty if the sink has one Publisher for all tables.
+    by_table: HashMap<TableName, usize>,
+}
+
+pub(super) struct Router {
+    chain: Arc<Chain>,
+    routes: Vec<Route>,
+    active: bool,
+}
+
+impl Router {
+    pub fn new(chain: Arc<Chain>, cursors: &[Cursor]) -> Self {
+        let route = |cursor: &Cursor| Route { cursor: cursor.position, publishers: Vec::new(), by_table: HashMap::new() };
+        let mut router = Self { routes: cursors.iter().map(route).collect(), chain: chain.clone(), active: false };
+        for (sink, state) in chain.sinks.iter().enumerate() {
+            chain.assembler.spawn(probe(chain.clone(), sink));
+            if !chain.spec.sinks[sink].sink.orders_by_topic() {
+                router.routes[sink].publishers.push(Publisher::start(&chain, sink, None));
+            }
+            for table in state.spool.tables() {
+                router.publisher(sink, &table);
+            }
+        }
+        router
+    }
+
+    fn publisher(&mut self, sink: usize, table: &TableName) -> usize {
+        let route = &mut self.routes[sink];
+        if !self.chain.spec.sinks[sink].sink.orders_by_topic() {
+            return 0;
+        }
+        route.by_table.get(table).copied().unwrap_or_else(|| {
+            route.by_table.insert(table.clone(), route.publishers.len());
+            route.publishers.push(Publisher::start(&self.chain, sink, Some(table.clone())));
+            route.publishers.len() - 1
+        })
+    }
+
+    /// `floor` is a position from which the log would yield the whole batch again.
+    pub fn route(&mut self, funded: Funded, floor: u64, through: Position, sinks: impl Iterator<Item = usize>) {
+        let funded = Arc::new(funded);
+        let batch = &funded.batch;
+        self.active |= !batch.is_empty();
+        for sink in sinks {
+            let cursor = self.routes[sink].cursor;
+            let is_due = |index: &usize| {
+                let event = batch.event(*index);
+                event.transaction().synthetic || event.position() >= cursor
+            };
+            let Some(first) = (0..batch.changes.len()).find(is_due) else {
+                self.chain.sinks[sink].ledger.then(through, Writes::default());
+                continue;
+            };
+            let parts = self.split(sink, &funded, first);
+            let (ledger, began) = (&self.chain.sinks[sink].ledger, batch.event(first).transaction());
+            let sequence = ledger.enter(parts.len(), through, (!began.synthetic).then_some(began.commit_time_us));
+            let arrived = Instant::now();
+            for (publisher, rows) in parts {
+                let work = Work { funded: funded.clone(), rows, sequence, floor, ticket: ledger.ticket(sequence), arrived };
+                self.routes[sink].publishers[publisher].send(publisher::Message::Work(work));
+            }
+        }
+    }
+
+    /// The changes from `first` on, by Publisher.
+    fn split(&mut self, sink: usize, funded: &Funded, first: usize) -> Vec<(usize, Vec<u32>)> {
+        let batch = &funded.batch;
+        let (mut parts, mut part_of_publisher) = (Vec::<(usize, Vec<u32>)>::new(), HashMap::new());
+        let mut part_of_table = vec![None; batch.tables.len()];
+        for (index, change) in batch.changes.iter().enumerate().skip(first) {
+            let part = *part_of_table[change.table as usize].get_or_insert_with(|| {
+                let publisher = self.publisher(sink, &batch.tables[change.table as usize].name);
+                *part_of_publisher.entry(publisher).or_insert_with(|| {
+                    parts.push((publisher, Vec::new()));
+                    parts.len() - 1
+                })
+            });
+            parts[part].1.push(index as u32);
+        }
+        parts
+    }
+
+    pub fn then(&mut self, sink: usize, through: Position, writes: Writes) {
+        self.active = true;
+        self.chain.sinks[sink].ledger.then(through, writes);
+    }
+
+    /// Whether anything was routed since the last call.
+    pub fn take_activity(&mut self) -> bool {
+        std::mem::take(&mut self.active)
+    }
+
+    fn publishers(&self) -> impl Iterator<Item = &Address<publisher::Message>> {
+        self.routes.iter().flat_map(|route| &route.publishers)
+    }
+
+    pub fn release(&self, release: &Release) {
+        self.publishers().for_each(|publisher| publisher.send(publisher::Message::Release(release.clone())));
+    }
+
+    pub fn drain(&self, reply: Reply<()>) {
+        let drained: Vec<_> = self.publishers().map(|publisher| publisher.ask(publisher::Message::Drain)).collect();
+        self.chain.assembler.post(async move {
+            futures_util::future::join_all(drained).await;
+            Message::PublishersDrained(reply)
+        });
+    }
+}
+
+async fn probe(chain: Arc<Chain>, sink: usize) -> Result<(), Fault> {
+    let (state, subject) = (&chain.sinks[sink], format!("sink {}", chain.spec.sinks[sink].name));
+    loop {
+        let fault = state.connection.probe().await.err();
+        state.unreachable.store(fault.is_some(), Relaxed);
+        chain.live.problem(&subject, fault);
+        state.probed.store(true, Relaxed);
+        tokio::time::sleep(PROBE_INTERVAL).await;
+    }
+}

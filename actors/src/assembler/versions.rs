@@ -1,0 +1,48 @@
+//! Tags a batch's tables with their versions, asking the SchemaRegistry only about shapes that it has not just seen.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::Fault;
+use crate::chain::Chain;
+use crate::model::{Batch, Position, Table, TableKind, TableName};
+use crate::registry::{Register, Sighting};
+
+struct Known {
+    untagged: Arc<Table>,
+    tagged: Arc<Table>,
+}
+
+#[derive(Default)]
+pub(super) struct Versions {
+    in_log: HashMap<TableName, Known>,
+    in_snapshots: HashMap<TableName, Known>,
+}
+
+impl Versions {
+    /// `snapshot_at` is where a snapshot's batch enters the stream.
+    pub async fn tag(&mut self, chain: &Chain, batch: &mut Batch, snapshot_at: Option<Position>) -> Result<(), Fault> {
+        let known = if snapshot_at.is_some() { &mut self.in_snapshots } else { &mut self.in_log };
+        // In the order of their first changes, so a table that is altered within the batch is met in log order.
+        for index in 0..batch.tables.len() {
+            let untagged = batch.tables[index].clone();
+            if untagged.kind != TableKind::Rows {
+                continue;
+            }
+            let same = |known: &&Known| Arc::ptr_eq(&known.untagged, &untagged) || known.untagged == untagged;
+            if let Some(known) = known.get(&untagged.name).filter(same) {
+                batch.replace_table(index, known.tagged.clone());
+                continue;
+            }
+            // A shape that only rolled-back changes had is no version.
+            let Some(first) = batch.events().find(|event| event.change.table as usize == index) else { continue };
+            let position = snapshot_at.unwrap_or(first.position());
+            let sighting = Sighting { table: untagged.clone(), position, in_snapshot: snapshot_at.is_some() };
+            let source = chain.spec.name.clone();
+            let tagged = chain.shared.registry.ask(|reply| Register { source, sighting, reply }).await??;
+            batch.replace_table(index, tagged.clone());
+            known.insert(untagged.name.clone(), Known { untagged, tagged });
+        }
+        Ok(())
+    }
+}

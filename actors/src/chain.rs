@@ -1,0 +1,199 @@
+//! One generation of a source's actors: what they share, and how they are started.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use parking_lot::Mutex;
+
+use crate::assembler::{self, Assembler};
+use crate::connector::{self, Connector};
+use crate::credits::Credits;
+use crate::ledger::{Cursor, Ledger};
+use crate::model::TableName;
+use crate::publisher::Spool;
+use crate::recovery::{self, Begin, Decision, Owner};
+use crate::runtime::{ActorKind, Address, Mailbox, Scope};
+use crate::sink::Connection;
+use crate::snapshotter::{self, Snapshotter};
+use crate::source::{Resume, Tables};
+use crate::status::Live;
+use crate::store::Store;
+use crate::supervisor::Generation;
+use crate::{Fault, GapPolicy, SinkSpec, SourceSpec, registry};
+
+/// The process-wide actors.
+#[derive(Clone)]
+pub(crate) struct Shared {
+    pub registry: Address<registry::Register>,
+    pub coordinator: Address<recovery::Message>,
+}
+
+/// What a source keeps from one generation to the next.
+pub(crate) struct Slot {
+    pub spec: Arc<SourceSpec>,
+    pub store: Store,
+    /// The operator's answer to a gap, until it has been carried out.
+    pub decision: Mutex<Option<Decision>>,
+    pub chain: Mutex<Option<Arc<Chain>>>,
+}
+
+pub(crate) struct Chain {
+    pub spec: Arc<SourceSpec>,
+    pub owner: Owner,
+    pub scope: Scope,
+    pub store: Store,
+    pub shared: Shared,
+    pub live: Live,
+    pub tables: Arc<dyn Tables>,
+    pub sinks: Vec<SinkState>,
+    /// The log's end when this generation connected.
+    pub log_end_at_start: u64,
+    // Each stage has its own pool, so that none can starve a stage that it waits for.
+    pub log_credits: Arc<Credits>,
+    pub replay_credits: Arc<Credits>,
+    pub snapshot_credits: Arc<Credits>,
+    pub connector: Address<connector::Message>,
+    pub assembler: Address<assembler::Message>,
+    pub snapshotter: Address<snapshotter::Message>,
+}
+
+/// What a sink's Publishers share.
+pub(crate) struct SinkState {
+    pub connection: Arc<dyn Connection>,
+    pub ledger: Ledger,
+    pub spool: Spool,
+    /// For encoded records that the sink has not acknowledged.
+    pub window: Arc<Credits>,
+    /// For batches read back from the spool.
+    pub spool_credits: Arc<Credits>,
+    pub probed: AtomicBool,
+    pub unreachable: AtomicBool,
+    pub blocked_publishers: AtomicUsize,
+    /// The table that each topic belongs to.
+    pub topic_owners: Mutex<HashMap<String, TableName>>,
+}
+
+impl SinkState {
+    async fn open(slot: &Slot, store: &Store, scope: &Scope, sink: &SinkSpec, cursor: Cursor) -> Result<Self, Fault> {
+        let connection = sink.sink.connection();
+        let closing = connection.clone();
+        scope.on_close(move || closing.close());
+        let share = slot.spec.memory / slot.spec.sinks.len();
+        Ok(Self {
+            connection,
+            ledger: Ledger::new(cursor),
+            spool: Spool::open(store, &slot.spec.name, sink, cursor).await?,
+            window: Credits::new(share / 4),
+            spool_credits: Credits::new(share / 8),
+            probed: AtomicBool::new(false),
+            unreachable: AtomicBool::new(false),
+            blocked_publishers: AtomicUsize::new(0),
+            topic_owners: Mutex::default(),
+        })
+    }
+}
+
+impl Chain {
+    pub fn max_retained_log(&self) -> u64 {
+        let servers_limit = self.live.lock().gauge.retention_limit;
+        self.spec.max_retained_log.min(servers_limit.map_or(u64::MAX, |limit| limit / 2))
+    }
+
+    pub fn retains_too_much(&self) -> bool {
+        let retained = self.live.lock().gauge.retained_bytes;
+        retained > self.max_retained_log()
+    }
+
+    /// Whether a batch may be stored. If not, health says why.
+    pub fn has_disk_room(&self) -> bool {
+        let fault = self.store.lacks_room();
+        let has_room = fault.is_none();
+        self.live.problem("state folder", fault);
+        has_room
+    }
+
+    /// Ends the generation with as little left undelivered, or to be repeated, as its sinks allow.
+    pub async fn drain(&self) -> Result<(), Fault> {
+        // A snapshot's last chunks enter only while the log still moves.
+        let chunks = self.snapshotter.ask(snapshotter::Message::Drain);
+        let _ = tokio::time::timeout(self.spec.blocked_after / 2, chunks).await;
+        self.connector.send(connector::Message::StopReading);
+        self.assembler.ask(assembler::Message::Drain).await?;
+        self.connector.ask(connector::Message::Finish).await
+    }
+}
+
+/// Connects, and then starts the other actors. Runs on the generation's thread.
+pub(crate) fn launch(slot: Arc<Slot>, shared: Shared, generation: Generation) {
+    let connector = Mailbox::<Connector>::new(&generation.scope, ActorKind::Connector, &slot.spec.name);
+    connector.address().probe.set_state("connecting");
+    connector.address().spawn(start(slot, shared, generation, connector));
+}
+
+async fn start(slot: Arc<Slot>, shared: Shared, generation: Generation, connector: Mailbox<Connector>) -> Result<(), Fault> {
+    let (spec, scope) = (&slot.spec, &generation.scope);
+    let store = slot.store.lease();
+    let (leased, closing_slot) = (store.clone(), slot.clone());
+    scope.on_close(move || {
+        leased.revoke();
+        let _chain = closing_slot.chain.lock().take();
+    });
+    store.wait_for_revoked().await?;
+
+    let owner = Owner { spec: spec.clone(), generation: generation.number };
+    let stored = shared.coordinator.ask(|reply| recovery::Message::Resume(owner.clone(), reply)).await??;
+    let decision = slot.decision.lock().or(Decision::by_policy(spec.on_gap));
+    let wants_seam = spec.initial_snapshot || decision.is_some_and(|decision| decision.action == GapPolicy::Resnapshot);
+    let resume = Resume { past_gap: decision.map(|decision| decision.from), wants_seam, ..stored };
+    let mut session = spec.source.connect(resume).await?;
+
+    let gap = session.gap.take().zip(decision.map(|decision| decision.action));
+    let begin = Begin { start: session.start, confirmed: session.confirmed, gap, survey: session.survey.clone() };
+    let (cursors, duties) = shared.coordinator.ask(|reply| recovery::Message::Begin(owner.clone(), begin, reply)).await??;
+    *slot.decision.lock() = None;
+
+    let mut sinks = Vec::new();
+    for (sink, &cursor) in spec.sinks.iter().zip(&cursors) {
+        sinks.push(SinkState::open(&slot, &store, scope, sink, cursor).await?);
+    }
+    let assembler = Mailbox::new(scope, ActorKind::TransactionAssembler, &spec.name);
+    let snapshotter = Mailbox::new(scope, ActorKind::Snapshotter, &spec.name);
+    let chain = Arc::new(Chain {
+        spec: spec.clone(),
+        owner,
+        scope: scope.clone(),
+        store,
+        shared,
+        live: Live::new(&spec.name),
+        tables: session.tables,
+        sinks,
+        log_end_at_start: session.log_end,
+        log_credits: Credits::new(spec.memory / 4),
+        replay_credits: Credits::new(spec.memory / 8),
+        snapshot_credits: Credits::new(spec.memory / 4),
+        connector: connector.address(),
+        assembler: assembler.address(),
+        snapshotter: snapshotter.address(),
+    });
+    {
+        let mut figures = chain.live.lock();
+        (figures.read, figures.confirmed, figures.gauge.end) = (session.start, session.confirmed, session.log_end);
+    }
+    connector::publish_survey(&chain, &session.survey, duties.table_gaps);
+    assembler.start(Assembler::new(chain.clone(), session.start, &cursors).await?);
+    chain.assembler.send(assembler::Message::Announce(duties.announcements));
+    // Before the first read, so that the log is held back wherever a first snapshot must come first.
+    snapshotter.start(Snapshotter::new(chain.clone(), duties.snapshots, session.seam));
+    connector.start(Connector::new(chain.clone(), session.log, session.link, session.survey));
+
+    let mut current = slot.chain.lock();
+    if !scope.is_closed() {
+        let position = spec.source.show_position(session.start);
+        tracing::info!(source = spec.name, tables = chain.live.lock().tables.len(), position, "streaming");
+        *current = Some(chain);
+        drop(current);
+        generation.up();
+    }
+    Ok(())
+}

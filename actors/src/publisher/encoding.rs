@@ -1,0 +1,137 @@
+//! Encodes a task's next rows into one piece for the sink.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use metrics::{Counter, Histogram};
+
+use super::task::Task;
+use crate::SourceSpec;
+use crate::format::{Encoder, Records, Undeliverable};
+use crate::model::{Event, Operation, Table, TableName, now_us};
+use crate::sink::Outlet;
+
+const PIECE_BYTES: usize = 256 * 1024;
+
+struct TableMetrics {
+    labels: [(&'static str, String); 3],
+    events: [OnceLock<Counter>; Operation::ALL.len()],
+}
+
+struct Compiled {
+    table: Arc<Table>,
+    encoder: Box<dyn Encoder>,
+    topic: Arc<str>,
+    metrics: Arc<TableMetrics>,
+}
+
+/// What a piece holds, to be counted when it is delivered.
+#[derive(Default)]
+pub(super) struct Tally {
+    pub rows: usize,
+    bytes: usize,
+    events: Vec<(Arc<TableMetrics>, [u32; Operation::ALL.len()])>,
+    oldest_commit_time_us: Option<i64>,
+}
+
+/// The row after a piece, which cannot be delivered.
+pub(super) struct Obstacle {
+    pub cause: Undeliverable,
+    pub record_bytes: Option<usize>,
+}
+
+pub(super) struct Encoders {
+    spec: Arc<SourceSpec>,
+    sink: usize,
+    tables: HashMap<TableName, Compiled>,
+    /// Of the last piece, to size the next one's buffer.
+    bytes_per_row: usize,
+    delivered_bytes: Counter,
+    latency: Histogram,
+}
+
+impl Encoders {
+    pub fn new(spec: Arc<SourceSpec>, sink: usize) -> Self {
+        let labels = [("source", spec.name.clone()), ("sink", spec.sinks[sink].name.clone())];
+        let delivered_bytes = metrics::counter!("wakeline_delivered_bytes_total", &labels);
+        let latency = metrics::histogram!("wakeline_commit_to_delivery_seconds", &labels);
+        Self { spec, sink, tables: HashMap::new(), bytes_per_row: 0, delivered_bytes, latency }
+    }
+
+    pub fn encode(&mut self, task: &Task, outlet: &dyn Outlet) -> (Records, Tally, Option<Obstacle>) {
+        let (mut records, mut tally) = (Records { now_us: now_us(), ..Records::default() }, Tally::default());
+        let mut events = task.unsent().peekable();
+        let expected_rows = events.size_hint().0.min(PIECE_BYTES / self.bytes_per_row.max(64) + 2);
+        records.bytes.reserve((expected_rows * (self.bytes_per_row + self.bytes_per_row / 16)).min(2 * PIECE_BYTES));
+        records.records.reserve(expected_rows);
+        let first = events.peek().map(|event| event.transaction());
+        tally.oldest_commit_time_us = first.filter(|first| !first.synthetic).map(|first| first.commit_time_us);
+
+        let mut obstacle = None;
+        while let Some(&first) = events.peek().filter(|_| obstacle.is_none() && records.bytes.len() < PIECE_BYTES) {
+            let compiled = self.compiled(first.table());
+            records.topics.push((records.records.len(), compiled.topic.clone()));
+            let mut counts = [0; Operation::ALL.len()];
+            while obstacle.is_none()
+                && records.bytes.len() < PIECE_BYTES
+                && let Some(event) = events.next_if(|event| event.change.table == first.change.table)
+            {
+                obstacle = encode_one(&mut *compiled.encoder, event, outlet, &mut records).err();
+                counts[event.operation() as usize] += u32::from(obstacle.is_none());
+            }
+            tally.rows += counts.iter().sum::<u32>() as usize;
+            tally.events.push((compiled.metrics.clone(), counts));
+        }
+        tally.bytes = records.bytes.len();
+        self.bytes_per_row = tally.bytes / tally.rows.max(1);
+        (records, tally, obstacle)
+    }
+
+    fn compiled(&mut self, table: &Arc<Table>) -> &mut Compiled {
+        let is_current = |compiled: &Compiled| Arc::ptr_eq(&compiled.table, table) || compiled.table == *table;
+        if !self.tables.get(&table.name).is_some_and(is_current) {
+            let sink = &self.spec.sinks[self.sink];
+            let labels = [("source", self.spec.name.clone()), ("sink", sink.name.clone()), ("table", table.name.to_string())];
+            let compiled = Compiled {
+                table: table.clone(),
+                encoder: sink.format.encoder(table),
+                topic: (sink.topic)(&table.name).into(),
+                metrics: Arc::new(TableMetrics { labels, events: Default::default() }),
+            };
+            self.tables.insert(table.name.clone(), compiled);
+        }
+        self.tables.get_mut(&table.name).expect("compiled above")
+    }
+
+    pub fn count_delivered(&self, tally: &Tally) {
+        self.delivered_bytes.increment(tally.bytes as u64);
+        if let Some(commit_time_us) = tally.oldest_commit_time_us {
+            self.latency.record((now_us() - commit_time_us).max(0) as f64 / 1e6);
+        }
+        for (table, counts) in &tally.events {
+            for (operation, &count) in Operation::ALL.iter().zip(counts).filter(|(_, count)| **count > 0) {
+                let counter = table.events[*operation as usize].get_or_init(|| {
+                    let labels = [&table.labels[..], &[("operation", operation.name().to_owned())]].concat();
+                    metrics::counter!("wakeline_events_total", &labels)
+                });
+                counter.increment(count.into());
+            }
+        }
+    }
+}
+
+/// Appends all of the event's records, or none.
+#[inline]
+fn encode_one(encoder: &mut dyn Encoder, event: Event<'_>, outlet: &dyn Outlet, out: &mut Records) -> Result<(), Obstacle> {
+    let (bytes, headers, records) = (out.bytes.len(), out.headers.len(), out.records.len());
+    let outcome = encoder.encode(event, out).map_err(|cause| Obstacle { cause, record_bytes: None }).and_then(|()| {
+        let admitted = out.records[records..].iter().try_for_each(|record| outlet.admit(out, record));
+        admitted.map_err(|cause| Obstacle { cause, record_bytes: Some(out.bytes.len() - bytes) })
+    });
+    if outcome.is_err() {
+        out.bytes.truncate(bytes);
+        out.headers.truncate(headers);
+        out.records.truncate(records);
+    }
+    outcome
+}

@@ -1,0 +1,341 @@
+//! The Publisher: delivers one topic's changes in order, or all of a sink's if it needs one total order.
+//!
+//! Its work forms one line: started tasks, then released tables' held queues, then the backlog, then work from the
+//! log. Each is older, for any one table, than what follows, and work only ever moves to the end of the backlog, so
+//! spooling never reorders. A task ends only when its every row is acknowledged, skipped or stored. After a failure all
+//! that was in flight is encoded and sent again from the first unacknowledged row.
+
+mod encoding;
+mod holds;
+mod outlet;
+mod spool;
+mod task;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+pub use holds::Release;
+pub(crate) use spool::{Queue, Spool};
+pub(crate) use task::Work;
+
+use self::encoding::{Encoders, Tally};
+use self::holds::Holds;
+use self::outlet::{Opened, Opener};
+use self::spool::Edit;
+use self::task::Task;
+use crate::Fault;
+use crate::chain::{Chain, SinkState};
+use crate::credits::Credits;
+use crate::ledger::Ticket;
+use crate::model::TableName;
+use crate::runtime::{ActorKind, Address, Mailbox, Reply, Role};
+use crate::sink::Receipt;
+
+const TICK: Duration = Duration::from_millis(250);
+/// What a sink spends on a record beyond its bytes.
+const RECORD_OVERHEAD_BYTES: usize = 256;
+
+pub(crate) enum Message {
+    Work(Work),
+    Opened(Result<Opened, Fault>),
+    Settled { flight: u64, outcome: Result<(), Fault> },
+    Release(Release),
+    /// Answers once all is delivered, or spooled if the sink is in trouble.
+    Drain(Reply<()>),
+    Credited,
+    Tick,
+}
+
+struct Flight {
+    number: u64,
+    tally: Tally,
+    acknowledged: bool,
+}
+
+/// A queue of the spool that has entries left to load.
+struct Unloaded {
+    queue: Queue,
+    next_sequence: u64,
+}
+
+pub(crate) struct Publisher {
+    chain: Arc<Chain>,
+    sink: usize,
+    address: Address<Message>,
+    backlog: Queue,
+    started: VecDeque<Task>,
+    unloaded: VecDeque<Unloaded>,
+    waiting: VecDeque<Task>,
+    flights: VecDeque<Flight>,
+    flights_sent: u64,
+    opener: Opener,
+    encoders: Encoders,
+    holds: Holds,
+    /// They take effect when no task is started, so that all diverted rows are stored by then.
+    releases: Vec<Release>,
+    /// Since when it has had work and the sink has taken none.
+    unanswered_since: Option<Instant>,
+    blocked: bool,
+    /// Work from the log goes straight to the backlog.
+    spooling: bool,
+    awaits_credit: bool,
+    ticking: bool,
+    draining: bool,
+    drained: Option<Reply<()>>,
+}
+
+impl Role for Publisher {
+    type Message = Message;
+
+    async fn handle(&mut self, message: Message) -> Result<(), Fault> {
+        match message {
+            Message::Work(work) => self.waiting.push_back(work.into()),
+            Message::Opened(opened) => self.holds.repartitioned = self.opener.opened(opened),
+            Message::Settled { flight, outcome } => self.settle(flight, outcome),
+            Message::Release(release) if self.holds.concerned(&release).next().is_some() => self.releases.push(release),
+            Message::Release(_) => {}
+            Message::Drain(reply) => (self.draining, self.drained) = (true, Some(reply)),
+            Message::Credited => self.awaits_credit = false,
+            Message::Tick => self.ticking = false,
+        }
+        self.finish_delivered().await?;
+        self.send().await?;
+        self.spool_if_due().await?;
+        self.report();
+        Ok(())
+    }
+}
+
+impl Publisher {
+    /// `table` is `None` for a sink's only Publisher.
+    pub fn start(chain: &Arc<Chain>, sink: usize, table: Option<TableName>) -> Address<Message> {
+        let spec = &chain.spec.sinks[sink];
+        let topic = table.as_ref().map(|table| (spec.topic)(table));
+        let name = topic.as_ref().map_or_else(|| spec.name.clone(), |topic| format!("{}/{topic}", spec.name));
+        let mailbox = Mailbox::new(&chain.scope, ActorKind::Publisher, name);
+        let (address, backlog) = (mailbox.address(), Queue::Backlog(table.clone()));
+
+        // A hold is not stored: a restart tries each held table again, and finds out whether it was mended.
+        let is_own = |queue: &Queue| match queue {
+            Queue::Held(held) => table.as_ref().is_none_or(|table| table == held),
+            Queue::Backlog(_) => *queue == backlog,
+        };
+        let held_first = chain.sinks[sink].spool.totals().into_keys().rev().filter(is_own);
+        address.send(Message::Tick);
+        mailbox.start(Self {
+            unloaded: held_first.map(|queue| Unloaded { queue, next_sequence: 0 }).collect(),
+            opener: Opener::new(chain.clone(), sink, topic, address.clone()),
+            encoders: Encoders::new(chain.spec.clone(), sink),
+            holds: Holds::new(chain.clone(), sink),
+            chain: chain.clone(),
+            sink,
+            address,
+            backlog,
+            started: VecDeque::new(),
+            waiting: VecDeque::new(),
+            flights: VecDeque::new(),
+            flights_sent: 0,
+            releases: Vec::new(),
+            unanswered_since: None,
+            blocked: false,
+            spooling: false,
+            awaits_credit: false,
+            ticking: false,
+            draining: false,
+            drained: None,
+        })
+    }
+
+    fn state(&self) -> &SinkState {
+        &self.chain.sinks[self.sink]
+    }
+
+    async fn send(&mut self) -> Result<(), Fault> {
+        let window = self.state().window.clone();
+        loop {
+            self.apply_releases();
+            let unsent = self.started.iter().position(|task| !task.is_sent());
+            let has_work = unsent.is_some() || !self.waiting.is_empty() || !self.unloaded.is_empty();
+            if !has_work || self.opener.outlet().is_none() || !self.has_room(&window) {
+                return Ok(());
+            }
+            match unsent {
+                Some(task) => self.send_piece(task, &window),
+                None if self.start_next().await? => {}
+                None => return Ok(()),
+            }
+            self.finish_delivered().await?;
+        }
+    }
+
+    fn has_room(&mut self, credits: &Arc<Credits>) -> bool {
+        let has_room = credits.has_room();
+        if !has_room && !std::mem::replace(&mut self.awaits_credit, true) {
+            let credits = credits.clone();
+            self.address.post(async move {
+                credits.room().await;
+                Message::Credited
+            });
+        }
+        has_room
+    }
+
+    /// False if there is nothing that it may start now.
+    async fn start_next(&mut self) -> Result<bool, Fault> {
+        let credits = self.state().spool_credits.clone();
+        let mut task = if !self.releases.is_empty() {
+            return Ok(false);
+        } else if self.unloaded.is_empty() {
+            let Some(task) = self.waiting.pop_front() else { return Ok(false) };
+            task
+        } else if self.draining || !self.has_room(&credits) {
+            return Ok(false);
+        } else {
+            let Unloaded { queue, next_sequence } = &self.unloaded[0];
+            let is_held_again = matches!(queue, Queue::Held(table) if self.holds.contains(table));
+            let loaded = if is_held_again { None } else { self.state().spool.load(queue, *next_sequence).await? };
+            let Some((entry, batch)) = loaded else {
+                self.unloaded.pop_front();
+                return Ok(true);
+            };
+            self.unloaded[0].next_sequence = entry.sequence + 1;
+            Task::from_spool(entry, credits.fund(batch))
+        };
+        self.holds.hold_barred(&task, self.opener.topic());
+        if !self.holds.is_empty() {
+            task.divert(|table| self.holds.contains(table));
+        }
+        self.started.push_back(task);
+        Ok(true)
+    }
+
+    fn send_piece(&mut self, task: usize, window: &Arc<Credits>) {
+        let Some(outlet) = self.opener.outlet() else { return };
+        let (records, tally, obstacle) = self.encoders.encode(&self.started[task], outlet);
+        if tally.rows > 0 {
+            self.started[task].sent += tally.rows;
+            self.flights_sent += 1;
+            let (flight, address) = (self.flights_sent, self.address.clone());
+            self.flights.push_back(Flight { number: flight, tally, acknowledged: false });
+            let credit = window.take(records.bytes.capacity() + records.records.len() * RECORD_OVERHEAD_BYTES);
+            let receipt = Receipt::new(move |outcome| {
+                drop(credit);
+                address.send(Message::Settled { flight, outcome });
+            });
+            outlet.send(records, receipt);
+        }
+        if let Some(obstacle) = obstacle {
+            self.holds.meet(&mut self.started[task], obstacle);
+            if !self.holds.is_empty() {
+                self.started.iter_mut().for_each(|task| task.divert(|table| self.holds.contains(table)));
+            }
+        }
+    }
+
+    fn settle(&mut self, number: u64, outcome: Result<(), Fault>) {
+        // A flight that is not listed was given up after an earlier failure.
+        let Ok(index) = self.flights.binary_search_by_key(&number, |flight| flight.number) else { return };
+        if let Err(fault) = outcome {
+            self.flights.clear();
+            self.started.iter_mut().for_each(|task| task.sent = task.delivered);
+            return self.opener.fail(fault);
+        }
+        self.flights[index].acknowledged = true;
+        while let Some(Flight { tally, .. }) = self.flights.pop_front_if(|flight| flight.acknowledged) {
+            let task = self.started.iter_mut().find(|task| task.delivered < task.sent).expect("a flight has a task");
+            task.delivered += tally.rows;
+            self.encoders.count_delivered(&tally);
+            self.unanswered_since = None;
+            self.opener.succeed();
+        }
+    }
+
+    async fn finish_delivered(&mut self) -> Result<(), Fault> {
+        let (chain, mut edit, mut tickets) = (self.chain.clone(), Edit::default(), Vec::new());
+        let can_finish = |task: &mut Task| task.is_delivered() && (!task.needs_disk() || chain.has_disk_room());
+        while let Some(task) = self.started.pop_front_if(can_finish) {
+            tickets.extend(task.finish(self.state(), &mut edit));
+            self.unanswered_since = None;
+        }
+        self.store(edit, tickets).await
+    }
+
+    async fn store(&self, edit: Edit, tickets: Vec<Ticket>) -> Result<(), Fault> {
+        self.state().spool.apply(edit).await?;
+        tickets.into_iter().for_each(Ticket::finish);
+        Ok(())
+    }
+
+    fn apply_releases(&mut self) {
+        for release in self.releases.extract_if(.., |_| self.started.is_empty()) {
+            for table in self.holds.concerned(&release).cloned().collect::<Vec<_>>() {
+                self.holds.release(&table, release.skip);
+                let queue = Queue::Held(table);
+                self.unloaded.retain(|unloaded| unloaded.queue != queue);
+                self.unloaded.push_front(Unloaded { queue, next_sequence: 0 });
+                // The limit or setting that held it may have been changed on the sink.
+                self.opener.reopen(release.accept_partitions);
+            }
+        }
+    }
+
+    fn in_trouble(&self) -> bool {
+        self.blocked || self.opener.has_failed() || self.state().unreachable.load(Relaxed)
+    }
+
+    async fn spool_if_due(&mut self) -> Result<(), Fault> {
+        self.spooling &= self.blocked || !self.unloaded.is_empty();
+        let Some(oldest) = self.started.iter().chain(&self.waiting).find_map(Task::arrived) else { return Ok(()) };
+        let is_late = self.spooling || oldest.elapsed() > self.chain.spec.blocked_after;
+        let is_due = (is_late && (self.holds_others_up() || self.chain.retains_too_much()))
+            || (self.draining && (self.in_trouble() || !self.unloaded.is_empty()));
+        if !is_due || !self.chain.has_disk_room() {
+            return Ok(());
+        }
+        self.spooling = true;
+        if let Some(first) = self.waiting.front().filter(|_| self.unloaded.back().is_none_or(|last| last.queue != self.backlog)) {
+            self.unloaded.push_back(Unloaded { queue: self.backlog.clone(), next_sequence: first.sequence });
+        }
+        let (state, mut edit, mut tickets) = (&self.chain.sinks[self.sink], Edit::default(), Vec::new());
+        for task in &mut self.started {
+            tickets.extend(task.move_to_spool(state, &self.backlog, &mut edit));
+        }
+        for mut task in self.waiting.drain(..) {
+            tickets.extend(task.move_to_spool(state, &self.backlog, &mut edit));
+        }
+        self.store(edit, tickets).await
+    }
+
+    /// Whether another sink, or another topic of this one, could go on if this Publisher gave back its credits.
+    fn holds_others_up(&self) -> bool {
+        self.chain.sinks.iter().enumerate().any(|(index, sink)| {
+            let could_go_on = if index == self.sink { self.opener.topic().is_some() } else { sink.blocked_publishers.load(Relaxed) == 0 };
+            could_go_on && !sink.unreachable.load(Relaxed)
+        })
+    }
+
+    fn report(&mut self) {
+        let has_work = !(self.started.is_empty() && self.waiting.is_empty() && self.unloaded.is_empty());
+        self.unanswered_since = has_work.then(|| self.unanswered_since.unwrap_or_else(Instant::now));
+        let blocked = self.unanswered_since.is_some_and(|since| since.elapsed() > self.chain.spec.blocked_after);
+        if blocked != std::mem::replace(&mut self.blocked, blocked) {
+            let count = &self.state().blocked_publishers;
+            let _ = if blocked { count.fetch_add(1, Relaxed) } else { count.fetch_sub(1, Relaxed) };
+        }
+        self.address.probe.set_state(match (blocked, self.holds.is_empty(), self.unloaded.is_empty()) {
+            (true, ..) => "blocked",
+            (_, false, _) => "holding",
+            (.., false) => "catching up",
+            _ => "running",
+        });
+        if has_work && !std::mem::replace(&mut self.ticking, true) {
+            self.address.send_after(TICK, Message::Tick);
+        }
+        let owes_nothing = || self.started.iter().all(|task| task.arrived().is_none()) && self.in_trouble();
+        if self.draining && self.waiting.is_empty() && (self.started.is_empty() || owes_nothing()) {
+            self.drained.take().map(|reply| reply.send(()));
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Where records go.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::Fault;
+use crate::format::{Record, Records, Undeliverable};
+
+pub trait Sink: Send + Sync {
+    /// True if each topic is ordered on its own and gets its own Publisher; false if the sink needs one total order.
+    fn orders_by_topic(&self) -> bool;
+
+    /// The connection that one generation's Publishers share. Making it must not block or fail: they retry on it.
+    fn connection(&self) -> Arc<dyn Connection>;
+}
+
+#[async_trait]
+pub trait Connection: Send + Sync {
+    /// Whether the sink can be reached. Asked every few seconds, so that health is true while nothing flows.
+    async fn probe(&self) -> Result<(), Fault>;
+
+    /// Prepares for one Publisher, which gives its topic if the sink orders by topic. Called again after any failure.
+    async fn open(&self, topic: Option<&str>) -> Result<Box<dyn Outlet>, Fault>;
+
+    /// Ends the generation. Whatever has not left yet never does, so it cannot land behind the next one's records.
+    /// Called from another thread, and must not block.
+    fn close(&self);
+}
+
+pub trait Outlet: Send {
+    /// Says beforehand that a record would be refused, so that only its table is held.
+    fn admit(&self, _records: &Records, _record: &Record) -> Result<(), Undeliverable> {
+        Ok(())
+    }
+
+    /// How many partitions the keys are spread over. A change in it would reorder them.
+    fn partitions(&self) -> Option<u32> {
+        None
+    }
+
+    /// Takes the records without blocking, and settles the receipt once all are durable or one has failed.
+    /// Records leave in the order of these calls, and none may overtake one that failed.
+    fn send(&mut self, records: Records, receipt: Receipt);
+}
+
+type Settle = Box<dyn FnOnce(Result<(), Fault>) + Send>;
+
+/// Reports the outcome of one [`Outlet::send`]. Dropping it reports a failure.
+pub struct Receipt(Option<Settle>);
+
+impl Receipt {
+    pub fn new(settle: impl FnOnce(Result<(), Fault>) + Send + 'static) -> Self {
+        Self(Some(Box::new(settle)))
+    }
+
+    pub fn settle(mut self, outcome: Result<(), Fault>) {
+        if let Some(settle) = self.0.take() {
+            settle(outcome);
+        }
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        if let Some(settle) = self.0.take() {
+            settle(Err(Fault::transient("the sink gave up before it had delivered")));
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Reads a planned job with several threads, in chunks that are sized as it goes.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use super::Job;
+use super::run::Run;
+use crate::Fault;
+use crate::assembler::Step;
+use crate::model::{Batch, Operation, unique_id};
+use crate::source::{Chunk, Plan, Visibility};
+
+/// What a crash may have to read again, and about what one chunk's lock lasts for.
+const CHUNK_BYTES: u64 = 16 << 20;
+const FIRST_UNITS: u64 = 16;
+const MAX_UNITS: u64 = 8192;
+
+struct State {
+    job: Job,
+    unclaimed: VecDeque<(String, Range<u64>)>,
+    units_per_chunk: u64,
+    /// The latest that a chunk saw, and for each chunk under way what the latest was when it began.
+    /// `None` at a seam, where no keys are noted.
+    visibility: Option<(Arc<dyn Visibility>, BTreeMap<u64, Arc<dyn Visibility>>)>,
+    /// A chunk did not finish, so the attempt ends with those under way.
+    interrupted: bool,
+}
+
+pub(super) struct Chunks<'a> {
+    run: &'a Run,
+    plan: &'a dyn Plan,
+    state: RefCell<State>,
+}
+
+#[derive(Default)]
+struct Size {
+    rows: u64,
+    bytes: u64,
+}
+
+impl<'a> Chunks<'a> {
+    pub fn new(run: &'a Run, plan: &'a dyn Plan, job: Job, settled: Option<Arc<dyn Visibility>>) -> Self {
+        let unclaimed = job.unread().map(|(part, units)| (part.clone(), units.clone())).collect();
+        let units_per_chunk = if run.chain().spec.snapshot_rate.is_some() { 1 } else { FIRST_UNITS };
+        let visibility = settled.map(|settled| (settled, BTreeMap::new()));
+        Self { run, plan, state: RefCell::new(State { job, unclaimed, units_per_chunk, visibility, interrupted: false }) }
+    }
+
+    pub async fn read(&self) -> Result<(), Fault> {
+        let threads = (0..self.run.chain().spec.snapshot_threads).map(|_| async {
+            let outcome = self.work().await;
+            self.state.borrow_mut().interrupted |= outcome.is_err();
+            outcome
+        });
+        futures_util::future::join_all(threads).await.into_iter().collect()
+    }
+
+    async fn work(&self) -> Result<(), Fault> {
+        let (run, desk) = (self.run, &self.run.desk);
+        while self.has_more() {
+            let _thread = desk.threads.acquire().await;
+            // Both waits come before the chunk opens, so that they hold no lock.
+            let next_read = *desk.next_read.lock();
+            tokio::time::sleep_until(next_read.into()).await;
+            run.chain().snapshot_credits.room().await;
+            let Some((number, part, units)) = self.claim() else { break };
+            let began = Instant::now();
+            let size = match self.plan.open(&part, units.clone()).await? {
+                Some(chunk) => self.pass_on(chunk).await?,
+                None => None,
+            };
+            match size {
+                Some(size) => self.finish(number, &part, &units, &size, began),
+                None => self.state.borrow_mut().interrupted = true,
+            }
+        }
+        Ok(())
+    }
+
+    fn has_more(&self) -> bool {
+        let state = self.state.borrow();
+        let called_off = state.interrupted || self.run.attempt.broken.load(Relaxed) || self.run.desk.draining.load(Relaxed);
+        !called_off && !state.unclaimed.is_empty()
+    }
+
+    fn claim(&self) -> Option<(u64, String, Range<u64>)> {
+        if !self.has_more() {
+            return None;
+        }
+        let state = &mut *self.state.borrow_mut();
+        let (part, units) = state.unclaimed.pop_front()?;
+        let end = units.end.min(units.start + state.units_per_chunk);
+        if end < units.end {
+            state.unclaimed.push_front((part.clone(), end..units.end));
+        }
+        let number = unique_id();
+        if let Some((latest, under_way)) = &mut state.visibility {
+            under_way.insert(number, latest.clone());
+        }
+        Some((number, part, units.start..end))
+    }
+
+    /// `None` if it had to give way.
+    async fn pass_on(&self, Chunk { after, visibility, mut rows, obstructs }: Chunk) -> Result<Option<Size>, Fault> {
+        let (run, credits) = (self.run, &self.run.chain().snapshot_credits);
+        if let Some((latest, _)) = &mut self.state.borrow_mut().visibility {
+            *latest = visibility.clone();
+        }
+        let reading = async {
+            let (mut size, mut batch, mut row_ids, mut has_more) = (Size::default(), Batch::default(), Vec::new(), true);
+            while has_more {
+                credits.room().await;
+                has_more = rows.next(&mut batch, &mut row_ids).await?;
+                size = Size { rows: size.rows + row_ids.len() as u64, bytes: size.bytes + batch.bytes() as u64 };
+                batch.push_synthetic(self.plan.table(), Operation::Snapshot, after, unique_id(), row_ids.drain(..).map(Some));
+                run.send(after, Step::Rows(credits.fund(batch.take()), visibility.clone()));
+                tokio::task::yield_now().await;
+            }
+            Ok(Some(size))
+        };
+        tokio::select! {
+            outcome = reading => outcome,
+            () = obstructs => {
+                let (source, table) = (&run.chain().spec.name, &self.plan.table().name);
+                tracing::info!(source, %table, "the snapshot gives way to a statement that waits for its lock");
+                Ok(None)
+            }
+        }
+    }
+
+    fn finish(&self, number: u64, part: &str, units: &Range<u64>, size: &Size, began: Instant) {
+        let (run, state) = (self.run, &mut *self.state.borrow_mut());
+        let length = units.end - units.start;
+        let mut next_length = length * CHUNK_BYTES / size.bytes.max(1);
+        if let Some(rate) = run.chain().spec.snapshot_rate {
+            next_length = next_length.min(length * rate / 4 / size.rows.max(1));
+            let mut next_read = run.desk.next_read.lock();
+            *next_read = began.max(*next_read) + Duration::from_secs_f64(size.rows as f64 / rate as f64);
+        }
+        // Empty stretches say little about what follows them, so the size grows by steps.
+        state.units_per_chunk = next_length.clamp(1, MAX_UNITS.min(state.units_per_chunk * 4));
+
+        state.job.mark_read(part, units, size.rows);
+        run.show(&state.job, "reading");
+        run.send(0, Step::Progress(state.job.clone()));
+        if let Some((latest, under_way)) = &mut state.visibility {
+            under_way.remove(&number);
+            run.send(0, Step::Settled(under_way.values().next().unwrap_or(latest).clone()));
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! What the engine is asked to run.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::format::Format;
+use crate::model::{Operation, TableName};
+use crate::sink::Sink;
+use crate::source::Source;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GapPolicy {
+    #[default]
+    Halt,
+    Resnapshot,
+    Continue,
+}
+
+pub struct SourceSpec {
+    pub name: String,
+    pub source: Arc<dyn Source>,
+    pub sinks: Vec<SinkSpec>,
+    /// This source's share of the memory budget, in bytes.
+    pub memory: usize,
+    /// Whether a sink gets the existing rows of each table that is new to it.
+    pub initial_snapshot: bool,
+    pub snapshot_threads: usize,
+    /// Rows a second.
+    pub snapshot_rate: Option<u64>,
+    pub on_gap: GapPolicy,
+    pub max_retained_log: u64,
+    /// How long a change waits for a sink before the sink counts as blocked.
+    pub blocked_after: Duration,
+    /// Whether values that an update did not log are read from the table.
+    pub fetch_unchanged: bool,
+    pub skip_operations: Vec<Operation>,
+}
+
+pub type TopicNamer = Box<dyn Fn(&TableName) -> String + Send + Sync>;
+
+pub struct SinkSpec {
+    pub name: String,
+    pub sink: Box<dyn Sink>,
+    pub format: Box<dyn Format>,
+    pub topic: TopicNamer,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SupervisionSpec {
+    /// How long one step of an actor may take.
+    pub stall_timeout: Duration,
+    pub breaker_cooldown: Duration,
+}

@@ -1,0 +1,80 @@
+//! The store's key space. These layouts, and the JSON of the values, are the state format.
+
+use crate::model::TableName;
+
+/// Parts that each end in a zero byte, which no name contains, so that one key is a prefix of another only on purpose.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key(pub(super) Vec<u8>);
+
+/// What is kept for a source. The comments give the rest of each key.
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    /// sink
+    Cursor,
+    Memo,
+    /// table
+    Schema,
+    /// sink, table
+    KnownTable,
+    /// sink, id
+    Snapshot,
+    /// sink, id
+    Announcement,
+    /// table
+    TableGap,
+    /// sink, topic
+    Partitions,
+    /// sink, event id
+    Skipped,
+    /// sink, queue, table, sequence: a description, and a batch under the same key
+    Spool,
+    /// transaction, number: batches only
+    Spill,
+}
+
+impl Key {
+    pub(super) fn format_version() -> Self {
+        Self(Vec::new()).text("").text("format")
+    }
+
+    pub fn source(source: &str) -> Self {
+        Self(Vec::new()).text(source)
+    }
+
+    pub fn new(source: &str, kind: Kind) -> Self {
+        Self::source(source).text(match kind {
+            Kind::Cursor => "cursor",
+            Kind::Memo => "memo",
+            Kind::Schema => "schema",
+            Kind::KnownTable => "table",
+            Kind::Snapshot => "snapshot",
+            Kind::Announcement => "announcement",
+            Kind::TableGap => "gap",
+            Kind::Partitions => "partitions",
+            Kind::Skipped => "skipped",
+            Kind::Spool => "spool",
+            Kind::Spill => "spill",
+        })
+    }
+
+    pub fn text(mut self, part: &str) -> Self {
+        self.0.extend_from_slice(part.as_bytes());
+        self.0.push(0);
+        self
+    }
+
+    pub fn table(self, table: &TableName) -> Self {
+        self.text(&table.schema).text(&table.name)
+    }
+
+    pub fn number(self, number: u64) -> Self {
+        self.text(&format!("{number:016x}"))
+    }
+
+    /// The first key after all that start with this one.
+    pub(super) fn end(&self) -> Vec<u8> {
+        let mut end = self.0.clone();
+        *end.last_mut().expect("a key has a part") = 1;
+        end
+    }
+}

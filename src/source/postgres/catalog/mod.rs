@@ -1,0 +1,8 @@
+//! Reading PostgreSQL's catalogue.
+
+mod describe;
+mod inventory;
+mod types;
+
+pub use describe::{Description, Relation, RelationColumn, TREE, quote_table};
+pub use inventory::{Inventory, Listed, PublicationStamp};

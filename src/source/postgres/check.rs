@@ -1,0 +1,164 @@
+//! What `check` and `init` say about a database. Nothing here changes it.
+
+use std::collections::BTreeSet;
+
+use wakeline_actors::Fault;
+use wakeline_actors::model::TableName;
+
+use super::Settings;
+use super::capture::{self, Capture};
+use super::catalog::{Inventory, Listed};
+use super::slot::Slot;
+use super::wire::{ConnInfo, Connection, Error, Pool, quote_name};
+use crate::source::{Finding, Severity};
+
+/// What rules out streaming from this server at all.
+pub async fn server_obstacles(connection: &mut Connection, info: &ConnInfo) -> Result<Vec<String>, Error> {
+    let row = connection.row("SELECT current_setting('wal_level'), current_setting('server_encoding')").await?;
+    let (wal_level, encoding): (String, String) = (row.get(0)?, row.get(1)?);
+    let mut obstacles = Vec::new();
+    if wal_level != "logical" {
+        obstacles.push(format!(
+            "the server has wal_level = {wal_level}, and streaming changes needs logical. \
+             Run: ALTER SYSTEM SET wal_level = logical; and restart PostgreSQL"
+        ));
+    }
+    if encoding == "SQL_ASCII" && !info.declares_utf8 {
+        obstacles.push(
+            "the database's encoding is SQL_ASCII, which does not say what its bytes mean. \
+             If its text is all UTF-8, declare that by adding client_encoding=UTF8 to the source's `url`"
+                .into(),
+        );
+    }
+    if connection.is_standby && connection.version < 16 {
+        obstacles.push("the server is a standby, which can stream changes only from PostgreSQL 16 on. Point `url` at the primary".into());
+    }
+    Ok(obstacles)
+}
+
+pub fn grants(role: &str, schemas: &str, tables: &str) -> String {
+    format!("GRANT USAGE ON SCHEMA {schemas} TO {role}; GRANT SELECT ON {tables} TO {role};")
+}
+
+/// `reads_tables` says whether snapshots or fetches are on.
+pub async fn check(settings: &Settings, reads_tables: bool) -> Result<Vec<Finding>, Fault> {
+    let pool = Pool::open(&settings.conninfo).await?;
+    let mut connection = pool.get().await?;
+    let mut findings = vec![Severity::Ok.finding(format!("connected to PostgreSQL {} at {}", pool.version, pool.host))];
+    findings.extend(server_obstacles(&mut connection, &pool.info).await?.into_iter().map(|text| Severity::Error.finding(text)));
+    findings.extend(pool.replication().await.err().map(|fault| Severity::Error.finding(fault.message)));
+    findings.extend(check_slot(&mut connection, settings).await.unwrap_or_else(|fault| vec![Severity::Error.finding(fault.message)]));
+
+    let inventory = Inventory::load(&mut connection, &settings.publication).await?;
+    let capture = capture::plan(settings, &inventory);
+    let names: Vec<_> = inventory.tables.iter().map(|table| table.name().to_string()).collect();
+    for glob in settings.tables.unmatched(&names) {
+        findings.push(Severity::Warning.finding(format!("no table matches {glob:?} in `tables`. Globs match schema.table, in its own letter case")));
+    }
+    findings.extend(check_publication(settings, &inventory, &capture));
+    let tables: Vec<_> = capture.captured.iter().map(|(table, _)| *table).chain(capture.missing.iter().copied()).collect();
+    findings.extend(check_tables(settings, &inventory, &tables, reads_tables));
+    findings.push(Severity::Ok.finding(format!("{} tables can be captured", tables.len())));
+    Ok(findings)
+}
+
+async fn check_slot(connection: &mut Connection, settings: &Settings) -> Result<Vec<Finding>, Fault> {
+    let sql = "SELECT count(*) >= current_setting('max_replication_slots')::int, count(*) + 2,
+                      pg_is_in_recovery() AND NOT current_setting('hot_standby_feedback')::bool FROM pg_replication_slots";
+    let (row, name) = (connection.row(sql).await?, &settings.slot);
+    let mut findings = vec![match Slot::find(connection, name).await? {
+        Some(slot) if slot.is_lost => Severity::Error.finding(format!(
+            "the slot {name} is invalidated, so changes are missing. Start wakeline and run: wakeline recover {} --resnapshot",
+            settings.name
+        )),
+        Some(Slot { reader: Some(pid), .. }) => Severity::Note.finding(format!("the slot {name} is being read (server process {pid})")),
+        Some(_) => Severity::Ok.finding(format!("the slot {name} exists")),
+        None if row.flag(0) => Severity::Error.finding(format!(
+            "no replication slot is free. Run: ALTER SYSTEM SET max_replication_slots = {}; and restart PostgreSQL",
+            row.get::<u32>(1)?
+        )),
+        None => Severity::Ok.finding(format!("the slot {name} will be created")),
+    }];
+    if row.flag(2) {
+        findings.push(Severity::Warning.finding(
+            "vacuum on the primary can invalidate a standby's slot. Run: ALTER SYSTEM SET hot_standby_feedback = on; SELECT pg_reload_conf();",
+        ));
+    }
+    Ok(findings)
+}
+
+fn check_publication(settings: &Settings, inventory: &Inventory, capture: &Capture) -> Vec<Finding> {
+    let mut errors: Vec<_> = settings.lacking_operations(inventory).into_iter().collect();
+    errors.extend(capture::explain(settings, &capture.refused));
+    let mut for_owner: Vec<_> = capture.identities.iter().filter(|action| !action.is_allowed).map(|action| action.sql.clone()).collect();
+    if inventory.publication.is_some() {
+        let additions = capture.missing.iter().map(|table| settings.alter_publication(inventory, "ADD", table));
+        for_owner.extend(additions.filter(|action| !action.is_allowed).map(|action| action.sql));
+    } else if !inventory.may_create_publication || inventory.is_standby || capture.missing.iter().any(|table| !table.is_owned) {
+        for_owner.push(settings.create_publication(inventory.version, &capture.missing));
+    }
+    if !for_owner.is_empty() {
+        let place = if inventory.is_standby { ", on the primary" } else { "" };
+        errors.push(format!("wakeline may not publish the tables itself. As their owner{place}, run: {}", for_owner.join(" ")));
+    }
+    errors.into_iter().map(|text| Severity::Error.finding(text)).collect()
+}
+
+fn check_tables(settings: &Settings, inventory: &Inventory, tables: &[&Listed], reads_tables: bool) -> Vec<Finding> {
+    let role = quote_name(&settings.conninfo.user);
+    let those = |is_so: &dyn Fn(&Listed) -> bool| Some(tables.iter().copied().filter(|table| is_so(table)).collect::<Vec<_>>()).filter(|found| !found.is_empty());
+    let names = |tables: &[&Listed]| some_names(&tables.iter().map(|table| table.name()).collect::<Vec<_>>());
+    let mut findings = Vec::new();
+    let severity = if reads_tables { Severity::Error } else { Severity::Warning };
+    if let Some(unreadable) = those(&|table| !table.is_readable) {
+        let schemas: BTreeSet<_> = unreadable.iter().map(|table| quote_name(&table.name().schema)).collect();
+        let quoted: Vec<_> = unreadable.iter().map(|table| table.quoted()).collect();
+        let grants = grants(&role, &Vec::from_iter(schemas).join(", "), &quoted.join(", "));
+        findings.push(severity.finding(format!("snapshots and fetches may not read {}. Run: {grants}", names(&unreadable))));
+    }
+    if let Some(secured) = those(&|table| table.has_row_security) {
+        let text = format!("row-level security would hide rows of {} from snapshots. Run: ALTER ROLE {role} BYPASSRLS;", names(&secured));
+        findings.push(severity.finding(text));
+    }
+    let publishes_stored = inventory.publishes_stored_columns();
+    if let Some(generated) = those(&|table| table.generated.contains('v') || (table.generated.contains('s') && !publishes_stored)) {
+        findings.push(Severity::Warning.finding(format!("the generated columns of {} are not in the log, so no event has them", names(&generated))));
+    }
+    if let Some(partitioned) = those(&|table| table.kind == 'p') {
+        findings.push(Severity::Note.finding(format!("truncating, detaching or dropping one partition of {} sends no events", names(&partitioned))));
+    }
+    if let Some(keyed) = those(&|table| table.identity != 'f').filter(|_| !settings.full_identity) {
+        findings.push(Severity::Note.finding(format!(
+            "before images of {} hold the key at most. For whole ones set replica_identity = \"full\", which makes the log larger",
+            names(&keyed)
+        )));
+    }
+    findings
+}
+
+fn some_names(tables: &[TableName]) -> String {
+    let shown = tables.iter().take(5).map(TableName::to_string).collect::<Vec<_>>().join(", ");
+    if tables.len() > 5 { format!("{shown} and {} more", tables.len() - 5) } else { shown }
+}
+
+/// What a starter config needs to know.
+pub struct Overview {
+    /// Those with a table that can be captured.
+    pub schemas: BTreeSet<String>,
+    /// Each with its cause and remedy.
+    pub unsafe_tables: Vec<(TableName, String)>,
+    pub obstacles: Vec<String>,
+}
+
+pub async fn overview(settings: &Settings) -> Result<Overview, Fault> {
+    let pool = Pool::open(&settings.conninfo).await?;
+    let mut connection = pool.get().await?;
+    let inventory = Inventory::load(&mut connection, &settings.publication).await?;
+    let capture = capture::plan(settings, &inventory);
+    let usable = capture.captured.iter().map(|(table, _)| table).chain(&capture.missing);
+    Ok(Overview {
+        schemas: usable.map(|table| table.name().schema).collect(),
+        unsafe_tables: capture.refused.iter().map(|refusal| (refusal.table.clone(), refusal.describe())).collect(),
+        obstacles: server_obstacles(&mut connection, &pool.info).await?,
+    })
+}

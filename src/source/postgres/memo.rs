@@ -1,0 +1,61 @@
+//! What is remembered about the server, so that a gap can be noticed. Its JSON is part of the state format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use wakeline_actors::Fault;
+use wakeline_actors::model::TableName;
+
+use super::catalog::PublicationStamp;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServerIdentity {
+    pub system_id: String,
+    pub timeline: u32,
+    /// The host, if it was a standby. A standby changes timeline under a running stream, and loses nothing by it.
+    pub standby: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TableMemo {
+    pub name: TableName,
+    pub identity: String,
+    pub membership: String,
+    pub primary_key: Vec<String>,
+    pub partitions: Vec<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Memo {
+    pub server: ServerIdentity,
+    pub publication: Option<PublicationStamp>,
+    /// The `tables` and `exclude_tables` that were in force.
+    pub selection: String,
+    /// The captured tables by oid.
+    pub tables: BTreeMap<u32, TableMemo>,
+}
+
+impl Memo {
+    pub fn parse(text: &str) -> Result<Self, Fault> {
+        serde_json::from_str(text).map_err(|_| {
+            Fault::definite("the state under this source's name is not a PostgreSQL source's. Give the source another name")
+        })
+    }
+
+    pub fn oid_of(&self, name: &TableName) -> Option<u32> {
+        self.tables.iter().find(|(_, table)| table.name == *name).map(|(oid, _)| *oid)
+    }
+
+    /// Why the publication may have left changes out since it was last seen.
+    pub fn publication_gap(&self, name: &str, now: Option<&PublicationStamp>) -> Option<String> {
+        let known = self.publication.as_ref()?;
+        match now {
+            None => Some(format!("the publication {name} is gone")),
+            Some(now) if now.oid != known.oid => Some(format!("the publication {name} is not the one that was being read")),
+            Some(now) if now.revision != known.revision && now.owner == known.owner => {
+                Some(format!("the settings of the publication {name} were changed, which may have left changes out"))
+            }
+            Some(_) => None,
+        }
+    }
+}

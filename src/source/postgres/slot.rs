@@ -1,0 +1,170 @@
+//! The replication slot, and whether the server's log still continues from where we left it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use wakeline_actors::Fault;
+use wakeline_actors::source::Seam;
+
+use super::lsn::{Lsn, READABLE_END};
+use super::memo::ServerIdentity;
+use super::visibility::HOLDERS;
+use super::wire::{Connection, Error, Pool, code, quote_name, quote_text};
+
+/// How long a reader that has just gone may take to let go of the slot.
+const RELEASE_WAIT: Duration = Duration::from_secs(5);
+
+pub struct Slot {
+    pub confirmed: u64,
+    pub is_lost: bool,
+    pub reader: Option<u32>,
+}
+
+impl Slot {
+    pub async fn find(connection: &mut Connection, name: &str) -> Result<Option<Self>, Fault> {
+        let conflicting = if connection.version >= 16 { "conflicting" } else { "false" };
+        let sql = format!(
+            "SELECT plugin = 'pgoutput' AND database = current_database(), confirmed_flush_lsn,
+                    wal_status = 'lost' OR {conflicting} OR restart_lsn IS NULL AND NOT active, active_pid
+             FROM pg_replication_slots WHERE slot_name = $1"
+        );
+        let Some(row) = connection.rows_with(&sql, &[name]).await?.pop() else { return Ok(None) };
+        if !row.flag(0) {
+            return Err(Fault::definite(format!(
+                "the slot {name} exists, but is not a pgoutput slot of this database. Give the source another `slot`"
+            )));
+        }
+        Ok(Some(Self { confirmed: row.optional::<Lsn>(1)?.map_or(0, |lsn| lsn.0), is_lost: row.flag(2), reader: row.optional(3)? }))
+    }
+
+    /// The slot once nobody reads it. `former_reader` was our own, on a connection that may hang half-open, and is ended.
+    pub async fn find_idle(connection: &mut Connection, name: &str, former_reader: u32) -> Result<Option<Self>, Fault> {
+        let began = Instant::now();
+        loop {
+            match Self::find(connection, name).await? {
+                Some(Self { reader: Some(pid), .. }) if began.elapsed() > RELEASE_WAIT => {
+                    return Err(Fault::transient(format!(
+                        "the slot {name} is being read by another client (server process {pid}). Stop that one, or give this source its own `slot`"
+                    )));
+                }
+                Some(Self { reader: Some(pid), .. }) if pid == former_reader => terminate(connection, pid).await,
+                Some(Self { reader: Some(_), .. }) => {}
+                idle => return Ok(idle),
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+}
+
+/// Failing to is no fault: the process then ends by its own time-out.
+pub async fn terminate(connection: &mut Connection, pid: u32) {
+    let _ = connection.rows(&format!("SELECT pg_terminate_backend({pid})")).await;
+}
+
+pub async fn drop_slot(connection: &mut Connection, name: &str) -> Result<(), Error> {
+    connection.rows_with("SELECT pg_drop_replication_slot($1)", &[name]).await.map(drop)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lifetime {
+    Permanent { failover: bool },
+    /// Ends with its connection.
+    Temporary,
+}
+
+/// Creates a slot. Returns where it starts, and a seam there if one is wanted.
+pub async fn create(
+    pool: &Arc<Pool>,
+    replication: &mut Connection,
+    name: &str,
+    lifetime: Lifetime,
+    wants_seam: bool,
+) -> Result<(u64, Option<Arc<Seam>>), Fault> {
+    let options = match (replication.version, wants_seam) {
+        (..17, true) => "EXPORT_SNAPSHOT".to_owned(),
+        (..17, false) => "NOEXPORT_SNAPSHOT".to_owned(),
+        _ => format!(
+            "(SNAPSHOT '{}', FAILOVER {})",
+            if wants_seam { "export" } else { "nothing" },
+            lifetime == Lifetime::Permanent { failover: true } && !replication.is_standby
+        ),
+    };
+    let temporary = if lifetime == Lifetime::Temporary { "TEMPORARY" } else { "" };
+    // It waits for every open transaction. Timing out on the server leaves no slot and no process behind.
+    replication.rows("SET lock_timeout = '5s'").await?;
+    let created = replication.row(&format!("CREATE_REPLICATION_SLOT {} {temporary} LOGICAL pgoutput {options}", quote_name(name))).await;
+    let row = match created {
+        Ok(row) => row,
+        Err(error) => return Err(explain_failure(pool, replication, error).await.context(format!("cannot create the slot {name}"))),
+    };
+    let position = row.get::<Lsn>(1)?.0;
+    if !wants_seam {
+        return Ok((position, None));
+    }
+    // The exported snapshot dies with the connection's next command, so another transaction takes it over.
+    let mut holder = pool.get_for_long().await?;
+    let token = holder.row(&format!("{}; SELECT pg_export_snapshot()", begin_read(Some(&row.get::<String>(2)?)))).await?.get(0)?;
+    Ok((position, Some(Arc::new(Seam { position, token, holder: Box::new(holder) }))))
+}
+
+pub fn begin_read(snapshot: Option<&str>) -> String {
+    let import = snapshot.map(|token| format!("; SET TRANSACTION SNAPSHOT {}", quote_text(token)));
+    format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY{}", import.unwrap_or_default())
+}
+
+async fn explain_failure(pool: &Arc<Pool>, replication: &Connection, error: Error) -> Fault {
+    if error.is(&[code::LIMIT_EXCEEDED]) {
+        return Fault::transient(format!("{error}. Drop a slot that is not used, or raise max_replication_slots"));
+    }
+    let Ok(mut connection) = pool.get().await else { return error.into() };
+    if error.is(&[code::LOCK_NOT_AVAILABLE]) {
+        let holders = connection.rows(&format!("{HOLDERS} ORDER BY age(transactionid) DESC LIMIT 1")).await.unwrap_or_default();
+        let holder = holders.first().and_then(|row| row.get::<String>(0).ok()).unwrap_or("an open transaction".into());
+        return Fault::transient(format!("it must wait for {holder} to end. Commit it or roll it back"));
+    }
+    if matches!(error, Error::Broken(_)) && replication.is_standby {
+        terminate(&mut connection, replication.process_id).await;
+        return Fault::transient("a standby can do so only after a checkpoint record. Run on the primary: SELECT pg_log_standby_snapshot();");
+    }
+    error.into()
+}
+
+/// Who the server is, and how far its log can be read.
+pub async fn identify(replication: &mut Connection, host: String) -> Result<(ServerIdentity, u64), Error> {
+    let row = replication.row("IDENTIFY_SYSTEM").await?;
+    let server = ServerIdentity { system_id: row.get(0)?, timeline: row.get(1)?, standby: replication.is_standby.then_some(host) };
+    Ok((server, replication.row(&format!("SELECT {READABLE_END}")).await?.get::<Lsn>(0)?.0))
+}
+
+/// Why this server's log is not a continuation of the one that was read up to `furthest`.
+pub async fn divergence(
+    replication: &mut Connection,
+    host: &str,
+    known: &ServerIdentity,
+    now: &ServerIdentity,
+    furthest: u64,
+) -> Result<Option<String>, Error> {
+    if known.system_id != now.system_id {
+        return Ok(Some(format!("this is another server (system {}, and the state is from {})", now.system_id, known.system_id)));
+    }
+    if known.timeline == now.timeline || known.standby.as_deref() == Some(host) {
+        return Ok(None);
+    }
+    let history = match now.timeline {
+        1 => String::new(),
+        timeline => replication.row(&format!("TIMELINE_HISTORY {timeline}")).await?.get(1)?,
+    };
+    let branch_point = history.lines().find_map(|line| {
+        let mut fields = line.split_whitespace();
+        (fields.next()?.parse() == Ok(known.timeline)).then(|| fields.next()?.parse::<Lsn>().ok())?
+    });
+    Ok(match branch_point {
+        Some(Lsn(branched)) if branched >= furthest => None,
+        Some(branched) => Some(format!(
+            "the server left timeline {} at {branched}, but that timeline was read up to {}: the sinks may hold changes that it has lost",
+            known.timeline,
+            Lsn(furthest)
+        )),
+        None => Some(format!("the server is on timeline {}, which does not descend from timeline {}", now.timeline, known.timeline)),
+    })
+}

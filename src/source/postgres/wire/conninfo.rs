@@ -1,0 +1,240 @@
+//! libpq's two ways of writing where to connect: a URL, or `key=value` pairs.
+//!
+//! The text may hold a password, so no error quotes it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+
+const KEYS: &str = "host hostaddr port dbname user password options application_name connect_timeout client_encoding \
+                    sslmode sslrootcert sslcert sslkey sslpassword channel_binding target_session_attrs";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SslMode {
+    Disable,
+    Allow,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChannelBinding {
+    Disable,
+    Prefer,
+    Require,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Any,
+    Primary,
+    Standby,
+    PreferStandby,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Host {
+    /// A name, an address, or the folder of a unix socket.
+    pub name: String,
+    /// Where to connect instead of looking `name` up.
+    pub address: Option<String>,
+    pub port: u16,
+}
+
+impl Host {
+    pub fn is_unix_socket(&self) -> bool {
+        self.name.starts_with('/')
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.name, self.port)
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub struct ConnInfo {
+    pub hosts: Vec<Host>,
+    pub database: String,
+    pub user: String,
+    pub password: Option<String>,
+    pub options: Option<String>,
+    pub application_name: String,
+    pub connect_timeout: Duration,
+    /// The user vouches that a SQL_ASCII database holds UTF-8.
+    pub declares_utf8: bool,
+    pub ssl_mode: SslMode,
+    /// A file, or `system`.
+    pub ssl_root_cert: Option<PathBuf>,
+    pub ssl_cert: Option<PathBuf>,
+    pub ssl_key: Option<PathBuf>,
+    pub ssl_password: Option<String>,
+    pub channel_binding: ChannelBinding,
+    pub target: Target,
+}
+
+type Pairs = BTreeMap<String, String>;
+
+impl ConnInfo {
+    /// Certificate paths are taken relative to `base`.
+    pub fn parse(text: &str, base: &Path) -> Result<Self, String> {
+        let text = text.trim();
+        let mut pairs = match text.split_once("://").filter(|(scheme, _)| !scheme.contains('=')) {
+            Some((scheme, rest)) if ["postgres", "postgresql"].contains(&&*scheme.to_lowercase()) => url_pairs(rest)?,
+            Some(_) => return Err("it must start with postgres:// or postgresql://".into()),
+            None => keyword_pairs(text)?,
+        };
+        pairs.retain(|_, value| !value.is_empty());
+        if let Some(key) = pairs.keys().find(|key| !KEYS.split_whitespace().any(|known| known == *key)) {
+            // An unescaped password can spill into a key, so only a near miss is named.
+            let hint = crate::config::nearest(key, KEYS.split_whitespace());
+            let named = hint.map_or("a parameter is unknown".into(), |hint| format!("`{key}` is unknown; did you mean `{hint}`?"));
+            return Err(format!("{named} (the parameters are {})", KEYS.replace(' ', ", ")));
+        }
+        let hosts = hosts(&pairs)?;
+        let user = pairs.get("user").ok_or("it names no user. Write it as postgres://USER@HOST/DATABASE")?.clone();
+        let uses_system_roots = pairs.get("sslrootcert").is_some_and(|root| root == "system");
+        let path = |key: &str| pairs.get(key).map(|path| base.join(path));
+        let seconds = pairs.get("connect_timeout").map_or(Ok(10), |text| text.parse::<u64>());
+        use {SslMode::*, Target::*};
+        let ssl_modes =
+            [("disable", Disable), ("allow", Allow), ("prefer", Prefer), ("require", Require), ("verify-ca", VerifyCa), ("verify-full", VerifyFull)];
+        let bindings = [("disable", ChannelBinding::Disable), ("prefer", ChannelBinding::Prefer), ("require", ChannelBinding::Require)];
+        let targets =
+            [("any", Any), ("primary", Primary), ("read-write", Primary), ("standby", Standby), ("read-only", Standby), ("prefer-standby", PreferStandby)];
+        Ok(Self {
+            database: pairs.get("dbname").unwrap_or(&user).clone(),
+            user,
+            password: pairs.get("password").cloned(),
+            options: pairs.get("options").cloned(),
+            application_name: pairs.get("application_name").map_or("wakeline", String::as_str).to_owned(),
+            connect_timeout: Duration::from_secs(match seconds.map_err(|_| "`connect_timeout` must be a number of seconds")? {
+                0 => 3600,
+                seconds => seconds.min(3600),
+            }),
+            declares_utf8: choice(&pairs, "client_encoding", &[("utf8", true), ("utf-8", true)])?.unwrap_or(false),
+            ssl_mode: choice(&pairs, "sslmode", &ssl_modes)?.unwrap_or(if uses_system_roots { VerifyFull } else { Prefer }),
+            ssl_root_cert: if uses_system_roots { Some("system".into()) } else { path("sslrootcert") },
+            ssl_cert: path("sslcert"),
+            ssl_key: path("sslkey"),
+            ssl_password: pairs.get("sslpassword").cloned(),
+            channel_binding: choice(&pairs, "channel_binding", &bindings)?.unwrap_or(ChannelBinding::Prefer),
+            // A slot follows the primary, so that is the one to find among several.
+            target: choice(&pairs, "target_session_attrs", &targets)?.unwrap_or(if hosts.len() > 1 { Primary } else { Any }),
+            hosts,
+        })
+    }
+}
+
+fn choice<T: Copy>(pairs: &Pairs, key: &str, choices: &[(&str, T)]) -> Result<Option<T>, String> {
+    let Some(value) = pairs.get(key) else { return Ok(None) };
+    let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value)).map(|(_, choice)| Some(*choice));
+    chosen.ok_or_else(|| format!("`{key}` must be one of {}", choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")))
+}
+
+fn hosts(pairs: &Pairs) -> Result<Vec<Host>, String> {
+    let list = |key: &str| pairs.get(key).map_or(Vec::new(), |list| list.split(',').map(str::trim).collect());
+    let (names, addresses, ports) = (list("host"), list("hostaddr"), list("port"));
+    let count = names.len().max(addresses.len()).max(1);
+    if ports.len() > 1 && ports.len() != count {
+        return Err("give one port, or one for each host".into());
+    }
+    let host = |index: usize| {
+        let given = |list: &[&str], index: usize| list.get(index).filter(|entry| !entry.is_empty()).map(|entry| entry.to_string());
+        let port = given(&ports, if ports.len() == 1 { 0 } else { index }).map_or(Ok(5432), |port| port.parse());
+        let port = port.map_err(|_| "the port is not a number up to 65535. In a URL, write a password's / ? @ % as %2F %3F %40 %25")?;
+        let address = given(&addresses, index);
+        Ok(Host { name: given(&names, index).or(address.clone()).unwrap_or("localhost".into()), address, port })
+    };
+    (0..count).map(host).collect()
+}
+
+fn url_pairs(url: &str) -> Result<Pairs, String> {
+    let decode = |text: &str| match percent_decode_str(text).decode_utf8() {
+        Ok(decoded) if !decoded.contains('\0') => Ok(decoded.into_owned()),
+        _ => Err("a % escape in it is not UTF-8 text. Write a literal % as %25".to_owned()),
+    };
+    let (url, query) = url.split_once('?').unwrap_or((url, ""));
+    let (authority, database) = url.split_once('/').unwrap_or((url, ""));
+    if database.contains('@') {
+        return Err("it has an @ after its first /. Write a password's / as %2F, or use `password`".into());
+    }
+    let (credentials, addresses) = authority.rsplit_once('@').unwrap_or(("", authority));
+    let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
+    let split = |address| match str::strip_prefix(address, '[').and_then(|bracketed: &str| bracketed.split_once(']')) {
+        Some((host, port)) => (host, port.trim_start_matches(':')),
+        None => address.split_once(':').unwrap_or((address, "")),
+    };
+    let (hosts, ports): (Vec<_>, Vec<_>) = addresses.split(',').map(split).unzip();
+    let (hosts, ports) = (hosts.join(","), ports.join(","));
+    let mut pairs = vec![("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)];
+    for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
+        pairs.push(parameter.split_once('=').ok_or("each parameter after the ? must be written as key=value")?);
+    }
+    pairs.into_iter().map(|(key, value)| Ok((decode(key)?, decode(value)?))).collect()
+}
+
+fn keyword_pairs(mut text: &str) -> Result<Pairs, String> {
+    let mut pairs = Pairs::new();
+    while !text.is_empty() {
+        let (key, rest) = text.split_once('=').ok_or("it is neither a postgres:// URL nor a list of key=value pairs")?;
+        let rest = rest.trim_start();
+        let (quoted, mut value) = (rest.starts_with('\''), String::new());
+        let mut characters = rest[usize::from(quoted)..].chars();
+        loop {
+            match characters.next() {
+                None if quoted => return Err("a quoted value in it is not closed".into()),
+                Some('\'') if quoted => break,
+                Some('\\') => value.extend(characters.next()),
+                Some(character) if quoted || !character.is_whitespace() => value.push(character),
+                _ => break,
+            }
+        }
+        pairs.insert(key.trim().to_owned(), value);
+        text = characters.as_str().trim_start();
+    }
+    Ok(pairs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<ConnInfo, String> {
+        ConnInfo::parse(text, Path::new("/etc/wakeline"))
+    }
+
+    #[test]
+    fn a_url_and_its_pairs_mean_the_same() {
+        let url = parse("postgresql://c%20dc:p%2Fw@'d@db1:6432,[::1]/sh%C3%B6p?sslmode=Verify-Full&sslrootcert=ca.pem").unwrap();
+        let pairs = r"user='c dc' password = p/w@\'d host=db1,::1 port=6432, dbname=shöp sslmode=verify-full sslrootcert=ca.pem";
+        assert!(url == parse(pairs).unwrap());
+        assert_eq!(url.hosts.iter().map(Host::to_string).collect::<Vec<_>>(), ["db1:6432", "::1:5432"]);
+        assert_eq!((&*url.user, url.password.as_deref(), &*url.database), ("c dc", Some("p/w@'d"), "shöp"));
+        assert_eq!((url.ssl_mode, url.target), (SslMode::VerifyFull, Target::Primary));
+        assert_eq!(url.ssl_root_cert.unwrap(), Path::new("/etc/wakeline/ca.pem"));
+    }
+
+    #[test]
+    fn a_unix_socket_is_a_host() {
+        for text in ["postgres://cdc@%2Frun%2Fpostgresql/shop", "postgres:///shop?host=/run/postgresql&user=cdc"] {
+            assert!(parse(text).unwrap().hosts[0].is_unix_socket());
+        }
+    }
+
+    #[test]
+    fn no_error_shows_the_password() {
+        let urls = ["postgres://u:hunter/2@db/x", "postgres://u:hunter?2@db/x", "postgres://u:a?hunter=2@db/x", "user=u password=a hunter=2"];
+        for url in urls {
+            let error = parse(url).err().unwrap();
+            assert!(!error.contains("hunter"), "{error}");
+        }
+        assert!(parse("postgres://u@db/x?sslmod=require").err().unwrap().contains("did you mean `sslmode`"));
+    }
+}

@@ -1,0 +1,220 @@
+//! From a list of hosts to an authenticated session whose output does not depend on anyone's settings.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use postgres_protocol::authentication::{md5_hash, sasl};
+use postgres_protocol::message::frontend;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UnixStream};
+use wakeline_actors::Fault;
+
+use super::conninfo::{ChannelBinding, Target};
+use super::{ConnInfo, Connection, Error, Fields, Host, Socket, SslMode, code, quote_name, tls};
+
+/// Sent with the start-up message, which outranks the server's, the database's and the role's settings.
+const PINNED: [(&str, &str); 20] = [
+    ("client_encoding", "UTF8"),
+    ("DateStyle", "ISO"),
+    ("IntervalStyle", "iso_8601"),
+    ("TimeZone", "UTC"),
+    ("bytea_output", "hex"),
+    ("extra_float_digits", "3"),
+    ("search_path", "pg_catalog"),
+    ("quote_all_identifiers", "off"),
+    ("standard_conforming_strings", "on"),
+    ("array_nulls", "on"),
+    // Turns rows that a policy would hide into an error.
+    ("row_security", "off"),
+    ("default_transaction_isolation", "read committed"),
+    ("default_transaction_read_only", "off"),
+    ("synchronous_commit", "local"),
+    ("lock_timeout", "1s"),
+    ("statement_timeout", "20s"),
+    ("idle_in_transaction_session_timeout", "0"),
+    ("client_min_messages", "warning"),
+    ("jit", "off"),
+    ("max_parallel_workers_per_gather", "0"),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Sql,
+    /// Takes replication commands as well as simple queries.
+    Replication,
+}
+
+impl Connection {
+    /// Connects to the first host that is what `target_session_attrs` asks for.
+    pub async fn to_any(info: &ConnInfo, mode: Mode) -> Result<(Self, Host), Fault> {
+        let (mut faults, mut fallback) = (Vec::new(), None);
+        for host in &info.hosts {
+            match Self::to(info, host, mode).await {
+                Ok(connection) => match (info.target, connection.is_standby) {
+                    (Target::PreferStandby, false) => fallback = fallback.or(Some((connection, host.clone()))),
+                    (Target::Primary, true) => faults.push(Fault::transient(format!("{host} is a standby, not the primary"))),
+                    (Target::Standby, false) => faults.push(Fault::transient(format!("{host} is not a standby"))),
+                    _ => return Ok((connection, host.clone())),
+                },
+                Err(fault) => faults.push(fault),
+            }
+        }
+        let message = faults.iter().map(Fault::to_string).collect::<Vec<_>>().join("; ");
+        fallback.ok_or(if faults.iter().any(Fault::is_transient) { Fault::transient(message) } else { Fault::definite(message) })
+    }
+
+    pub async fn to(info: &ConnInfo, host: &Host, mode: Mode) -> Result<Self, Fault> {
+        let attempts = async {
+            let wants_tls = info.ssl_mode >= SslMode::Prefer;
+            let first = attempt(info, host, mode, wants_tls).await;
+            // pg_hba.conf may admit only the other kind of connection.
+            let may_switch = matches!(info.ssl_mode, SslMode::Allow | SslMode::Prefer);
+            match first {
+                Err(error) if may_switch && error.is(&[code::INVALID_AUTHORIZATION]) => attempt(info, host, mode, !wants_tls).await.or(Err(error)),
+                first => first,
+            }
+        };
+        let timed_out = |_| Err(Error::Broken(format!("no answer within {:?}", info.connect_timeout)));
+        let outcome = tokio::time::timeout(info.connect_timeout, attempts).await.unwrap_or_else(timed_out);
+        outcome.map_err(|error| explain(info, error).context(format!("cannot connect to PostgreSQL at {host}")))
+    }
+}
+
+fn explain(info: &ConnInfo, error: Error) -> Fault {
+    let role = quote_name(&info.user);
+    match &error {
+        Error::Server { code, .. } => match code.as_str() {
+            code::INVALID_PASSWORD => Fault::definite(format!("{error}. Correct the source's `password` or the one in its `url`")),
+            code::INVALID_AUTHORIZATION => Fault::definite(format!(
+                "{error}. The role {role} must exist, and pg_hba.conf must admit it to this database from this address"
+            )),
+            code::UNKNOWN_DATABASE => Fault::definite(format!("{error}. Correct the database in the source's `url`")),
+            code::INSUFFICIENT_PRIVILEGE => Fault::definite(format!(
+                "{error}. Run: ALTER ROLE {role} LOGIN REPLICATION; GRANT CONNECT ON DATABASE {} TO {role};",
+                quote_name(&info.database)
+            )),
+            code::TOO_MANY_CONNECTIONS => Fault::transient(format!("{error}. Raise that limit, or end some connections")),
+            _ => Fault::transient(error.to_string()),
+        },
+        Error::Broken(_) => Fault::transient(format!("{error}. Check that it is running and that the source's `url` is right")),
+        Error::Refused(_) => error.into(),
+    }
+}
+
+async fn attempt(info: &ConnInfo, host: &Host, mode: Mode, wants_tls: bool) -> Result<Connection, Error> {
+    let (socket, tcp, certificate_hash) = open_socket(info, host, wants_tls).await?;
+    let mut connection = Connection::over(socket, tcp);
+    let mut parameters = vec![("user", &*info.user), ("database", &info.database), ("application_name", &info.application_name)];
+    parameters.extend(info.options.as_deref().map(|options| ("options", options)));
+    parameters.extend(PINNED);
+    parameters.extend((mode == Mode::Replication).then_some(("replication", "database")));
+    connection.send(|out| frontend::startup_message(parameters, out)).await?;
+    authenticate(&mut connection, info, certificate_hash).await?;
+
+    loop {
+        let (tag, body) = connection.receive().await?;
+        let mut fields = Fields(body);
+        match tag {
+            b'K' => connection.process_id = fields.u32()?,
+            b'S' => match (fields.text()?.as_str(), fields.text()?) {
+                ("server_version", version) => {
+                    connection.version = version.split(|c: char| !c.is_ascii_digit()).next().and_then(|major| major.parse().ok()).unwrap_or(0)
+                }
+                ("in_hot_standby", value) => connection.is_standby = value == "on",
+                _ => {}
+            },
+            b'E' => return Err(Error::from_fields(body)),
+            b'Z' => break,
+            _ => {}
+        }
+    }
+    if connection.version < 14 {
+        return Err(Error::Refused(format!("it runs PostgreSQL {}, and wakeline needs 14 or later", connection.version)));
+    }
+    // The currency's scale follows from the locale that the application writes in, so it is read before that is pinned.
+    let money = "SELECT set_config('lc_monetary', substr(setting, 13), false) FROM pg_db_role_setting, unnest(setconfig) setting
+                 WHERE setrole = 0 AND setting LIKE 'lc_monetary=%'
+                 AND setdatabase = (SELECT oid FROM pg_database WHERE datname = current_database());
+                 SELECT scale(0::money::numeric)";
+    let no_transaction_timeout = if connection.version >= 17 { "SET transaction_timeout = 0" } else { "" };
+    let rest = format!("{money}; SET lc_monetary = 'C'; SET idle_session_timeout = 0; {no_transaction_timeout}");
+    connection.money_scale = connection.row(&rest).await?.get(0)?;
+    Ok(connection)
+}
+
+type Opened = (Box<dyn Socket>, Option<socket2::Socket>, Option<Vec<u8>>);
+
+async fn open_socket(info: &ConnInfo, host: &Host, wants_tls: bool) -> Result<Opened, Error> {
+    if host.is_unix_socket() {
+        return Ok((Box::new(UnixStream::connect(format!("{}/.s.PGSQL.{}", host.name, host.port)).await?), None, None));
+    }
+    let mut tcp = TcpStream::connect((host.address.as_deref().unwrap_or(&host.name), host.port)).await?;
+    tcp.set_nodelay(true)?;
+    let handle = SockRef::from(&tcp).try_clone()?;
+    handle.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10)))?;
+    if wants_tls {
+        let mut request = BytesMut::new();
+        frontend::ssl_request(&mut request);
+        tcp.write_all(&request).await?;
+        match tcp.read_u8().await? {
+            b'S' => {
+                let (stream, certificate_hash) = tls::handshake(info, host, tcp).await?;
+                return Ok((Box::new(stream), Some(handle), certificate_hash));
+            }
+            b'N' if info.ssl_mode < SslMode::Require => {}
+            b'N' => return Err(Error::Refused("it does not offer TLS, which `sslmode` demands. Set ssl = on in postgresql.conf".into())),
+            _ => return Err(Error::unexpected("an odd answer to the request for TLS")),
+        }
+    }
+    Ok((Box::new(tcp), Some(handle), None))
+}
+
+async fn authenticate(connection: &mut Connection, info: &ConnInfo, certificate_hash: Option<Vec<u8>>) -> Result<(), Error> {
+    let missing = || Error::Refused("it asks for a password. Set the source's `password` or `password_file`".into());
+    let password = || info.password.as_deref().map(str::as_bytes).ok_or_else(missing);
+    let unbound = || Error::Refused("channel_binding=require needs TLS, and scram-sha-256 in pg_hba.conf".into());
+    let must_bind = info.channel_binding == ChannelBinding::Require;
+    let (mut scram, mut server_proven) = (None::<sasl::ScramSha256>, false);
+    loop {
+        let (tag, body) = connection.receive().await?;
+        let mut fields = Fields(body);
+        let request = match tag {
+            b'R' => fields.u32()?,
+            b'E' => return Err(Error::from_fields(body)),
+            _ => return Err(Error::unexpected("an odd answer to the start-up message")),
+        };
+        let data = fields.0.to_vec();
+        match (request, &mut scram) {
+            (0, Some(_)) if !server_proven => return Err(Error::unexpected("no proof that it knows the password")),
+            (0 | 3 | 5, None) if must_bind => return Err(unbound()),
+            (0, _) => return Ok(()),
+            (3, None) => {
+                let password = password()?;
+                connection.send(|out| frontend::password_message(password, out)).await?
+            }
+            (5, None) => {
+                let salt = data.try_into().map_err(|_| Error::unexpected("an odd salt"))?;
+                let hash = md5_hash(info.user.as_bytes(), password()?, salt);
+                connection.send(|out| frontend::password_message(hash.as_bytes(), out)).await?
+            }
+            (10, None) => {
+                let offers_binding = data.split(|&byte| byte == 0).any(|name| name == sasl::SCRAM_SHA_256_PLUS.as_bytes());
+                let (mechanism, binding) = match certificate_hash.clone().filter(|_| info.channel_binding != ChannelBinding::Disable) {
+                    Some(hash) if offers_binding => (sasl::SCRAM_SHA_256_PLUS, sasl::ChannelBinding::tls_server_end_point(hash)),
+                    _ if must_bind => return Err(unbound()),
+                    Some(_) => (sasl::SCRAM_SHA_256, sasl::ChannelBinding::unrequested()),
+                    None => (sasl::SCRAM_SHA_256, sasl::ChannelBinding::unsupported()),
+                };
+                let scram = scram.insert(sasl::ScramSha256::new(password()?, binding));
+                connection.send(|out| frontend::sasl_initial_response(mechanism, scram.message(), out)).await?
+            }
+            (11, Some(scram)) => {
+                scram.update(&data)?;
+                connection.send(|out| frontend::sasl_response(scram.message(), out)).await?
+            }
+            (12, Some(scram)) => server_proven = scram.finish(&data).map(|()| true)?,
+            _ => return Err(Error::Refused("it asks for a kind of authentication that wakeline lacks. Use scram-sha-256 or cert in pg_hba.conf".into())),
+        }
+    }
+}
