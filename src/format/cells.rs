@@ -1,0 +1,162 @@
+//! The function that writes a column's cells as JSON, and those of them that both JSON formats use.
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE};
+
+use super::value::array::{self, Token};
+use super::value::binary::Hex;
+use super::value::temporal::Timestamp;
+use super::value::{Extended, Malformed, Scratch, decimal, scalar};
+use super::{iso8601, json};
+
+/// Why a cell cannot be written, and the remedy. It follows the column's name in the message.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Fault(pub &'static str);
+
+impl From<Malformed> for Fault {
+    fn from(_: Malformed) -> Self {
+        Self(
+            "holds text that is not in its type's form; pass the event with `wakeline skip`, \
+             and report the column's type as a bug",
+        )
+    }
+}
+
+/// Appends the JSON value of a cell that is not null.
+pub type CellWriter = Box<dyn FnMut(&mut Vec<u8>, &[u8]) -> Result<(), Fault>>;
+
+pub fn writer(write: impl FnMut(&mut Vec<u8>, &[u8]) -> Result<(), Fault> + 'static) -> CellWriter {
+    Box::new(write)
+}
+
+/// Joins a parser to a writer that takes every value.
+pub fn parsed<T>(
+    parse: impl Fn(&[u8]) -> Result<T, Malformed> + 'static,
+    write: impl Fn(&mut Vec<u8>, T) + 'static,
+) -> CellWriter {
+    writer(move |out, text| {
+        write(out, parse(text)?);
+        Ok(())
+    })
+}
+
+pub fn boolean() -> CellWriter {
+    parsed(scalar::boolean, json::write_boolean)
+}
+
+pub fn integer() -> CellWriter {
+    writer(|out, text| {
+        scalar::integer(text)?;
+        out.extend_from_slice(text);
+        Ok(())
+    })
+}
+
+pub fn string() -> CellWriter {
+    writer(|out, text| {
+        json::write_string(out, text);
+        Ok(())
+    })
+}
+
+/// A date or timestamp as a string: what `write` makes of it, or `infinity` or `-infinity`.
+pub fn extended_string<T>(
+    parse: impl Fn(&[u8]) -> Result<Extended<T>, Malformed> + 'static,
+    write: impl Fn(&mut Vec<u8>, T) + 'static,
+) -> CellWriter {
+    parsed(parse, move |out, value| match value {
+        Extended::Finite(value) => json::quoted(out, |out| write(out, value)),
+        Extended::Infinity => json::write_plain_string(out, b"infinity"),
+        Extended::NegativeInfinity => json::write_plain_string(out, b"-infinity"),
+    })
+}
+
+/// A timestamp as ISO 8601 that ends in `Z`.
+pub fn utc_string(
+    parse: impl Fn(&[u8]) -> Result<Extended<Timestamp>, Malformed> + 'static,
+    least_digits: u8,
+) -> CellWriter {
+    extended_string(parse, move |out, timestamp| {
+        iso8601::write_timestamp(out, timestamp, least_digits);
+        out.push(b'Z');
+    })
+}
+
+/// Money as a string that holds a plain decimal.
+pub fn money_string(scale: u8) -> CellWriter {
+    parsed(decimal::money, move |out, units| json::quoted(out, |out| write_scaled(out, units, scale)))
+}
+
+/// Appends `units` ÷ 10^`scale` as a plain decimal.
+pub fn write_scaled(out: &mut Vec<u8>, units: i64, scale: u8) {
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(units.unsigned_abs()).as_bytes();
+    let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale.into()));
+    if units < 0 {
+        out.push(b'-');
+    }
+    out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
+    if scale > 0 {
+        out.push(b'.');
+        out.resize(out.len() + usize::from(scale) - fraction.len(), b'0');
+        out.extend_from_slice(fraction);
+    }
+}
+
+/// Nested JSON arrays. `if_nested` is the fault of a second dimension, where there may be only one.
+pub fn array(mut element: CellWriter, delimiter: u8, if_nested: Option<Fault>) -> CellWriter {
+    let mut scratch = Scratch::default();
+    writer(move |out, text| {
+        array::visit(text, delimiter, &mut scratch, |token| {
+            match token {
+                Token::Open { depth } => match if_nested {
+                    Some(fault) if depth > 1 => return Err(fault),
+                    _ => out.push(b'['),
+                },
+                Token::Separator => out.push(b','),
+                Token::Close => out.push(b']'),
+                Token::Null => out.extend_from_slice(b"null"),
+                Token::Element(text) => element(out, text)?,
+            }
+            Ok(())
+        })
+    })
+}
+
+#[derive(Clone, Copy)]
+pub enum Base64 {
+    Standard,
+    UrlSafe,
+}
+
+impl Base64 {
+    /// Appends the bytes as a JSON string.
+    #[inline]
+    pub fn write_string(self, out: &mut Vec<u8>, bytes: &[u8]) {
+        json::quoted(out, |out| self.write(out, bytes));
+    }
+
+    /// Appends the bytes that `hex` spells as a JSON string, without holding them all at once.
+    pub fn write_hex_string(self, out: &mut Vec<u8>, hex: Hex) {
+        // A multiple of three, so that only the last chunk is padded.
+        let mut buffer = [0; 768];
+        json::quoted(out, |out| {
+            for chunk in hex.chunks(buffer.len()) {
+                let bytes = &mut buffer[..chunk.decode().len()];
+                bytes.iter_mut().zip(chunk.decode()).for_each(|(place, byte)| *place = byte);
+                self.write(out, bytes);
+            }
+        });
+    }
+
+    #[inline]
+    fn write(self, out: &mut Vec<u8>, bytes: &[u8]) {
+        let engine = match self {
+            Self::Standard => &STANDARD,
+            Self::UrlSafe => &URL_SAFE,
+        };
+        let start = out.len();
+        out.resize(start + bytes.len().div_ceil(3) * 4, 0);
+        engine.encode_slice(bytes, &mut out[start..]).expect("room for the padded text was just made");
+    }
+}

@@ -1,0 +1,81 @@
+//! Booleans, integers and floats.
+
+use std::str::FromStr;
+
+use super::reader::Reader;
+use super::{Malformed, require};
+
+#[inline]
+pub fn boolean(text: &[u8]) -> Result<bool, Malformed> {
+    match text {
+        b"t" => Ok(true),
+        b"f" => Ok(false),
+        _ => Err(Malformed),
+    }
+}
+
+/// Refuses leading zeros, so text that passes is also a JSON number.
+#[inline]
+pub fn integer(text: &[u8]) -> Result<i64, Malformed> {
+    Reader::read_all(text, |reader| {
+        let negative = reader.accept(b"-");
+        let leading_zero = reader.peek() == Some(b'0');
+        let (magnitude, digits) = reader.number(19)?;
+        require(digits == 1 || !leading_zero)?;
+        if negative { 0i64.checked_sub_unsigned(magnitude) } else { magnitude.try_into().ok() }.ok_or(Malformed)
+    })
+}
+
+/// The nearest `f32` or `f64`. Also reads the form of a decimal.
+#[inline]
+pub fn float<F: FromStr>(text: &[u8]) -> Result<F, Malformed> {
+    str::from_utf8(text).ok().and_then(|text| text.parse().ok()).ok_or(Malformed)
+}
+
+/// Checks a float's text without converting it. Text that is finite is also a JSON number.
+#[inline]
+pub fn float_is_finite(text: &[u8]) -> Result<bool, Malformed> {
+    if matches!(text, b"NaN" | b"Infinity" | b"-Infinity") {
+        return Ok(false);
+    }
+    Reader::read_all(text, |reader| {
+        reader.accept(b"-");
+        if !reader.accept(b"0") {
+            reader.digits()?;
+        }
+        if reader.accept(b".") {
+            reader.digits()?;
+        }
+        if reader.accept(b"e") {
+            let _signed = reader.accept(b"+") || reader.accept(b"-");
+            reader.digits()?;
+        }
+        Ok(true)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn integers_span_64_bits_and_no_more() {
+        assert_eq!(integer(b"-9223372036854775808"), Ok(i64::MIN));
+        assert_eq!(integer(b"9223372036854775807"), Ok(i64::MAX));
+        assert_eq!(integer(b"0"), Ok(0));
+        for text in ["", "-", "+1", "01", "1.0", "9223372036854775808", "-9223372036854775809", "18446744073709551617"]
+        {
+            assert_eq!(integer(text.as_bytes()), Err(Malformed), "{text}");
+        }
+    }
+
+    #[test]
+    fn only_json_numbers_pass_as_finite_floats() {
+        for text in ["0", "-0", "1.5", "1e-30", "1.5e+300"] {
+            assert_eq!(float_is_finite(text.as_bytes()), Ok(true), "{text}");
+        }
+        for text in ["", ".5", "1.", "01", "1e", "+1", "inf", "1e+-3"] {
+            assert_eq!(float_is_finite(text.as_bytes()), Err(Malformed), "{text}");
+        }
+    }
+}
