@@ -43,6 +43,18 @@ fn is_plain(bytes: &[u8]) -> bool {
     !bytes.iter().fold(false, |any, &byte| any | needs_escape(byte))
 }
 
+/// Checks the last block, or all of a shorter text. Overlapping pieces of a fixed size are quicker than a loop.
+#[inline]
+fn ends_plainly(text: &[u8]) -> bool {
+    fn both_ends<const N: usize>(text: &[u8]) -> Option<bool> {
+        Some(is_plain([*text.first_chunk::<N>()?, *text.last_chunk::<N>()?].as_flattened()))
+    }
+    match text.last_chunk::<BLOCK>() {
+        Some(block) => is_plain(block),
+        None => both_ends::<8>(text).or_else(|| both_ends::<4>(text)).unwrap_or_else(|| is_plain(text)),
+    }
+}
+
 /// Appends UTF-8 text as a JSON string, quoted and escaped.
 pub fn write_string(out: &mut Vec<u8>, text: &[u8]) {
     out.reserve(text.len() + 2);
@@ -58,8 +70,7 @@ pub fn write_string(out: &mut Vec<u8>, text: &[u8]) {
             written = (index + 1) * BLOCK;
         }
     }
-    // A whole block that overlaps the one before is quicker to check than the tail alone.
-    if text.last_chunk::<BLOCK>().map_or_else(|| is_plain(tail), |last| is_plain(last)) {
+    if ends_plainly(text) {
         out.extend_from_slice(&text[written..]);
     } else {
         out.extend_from_slice(&text[written..text.len() - tail.len()]);

@@ -60,7 +60,7 @@ impl RowWriter {
             .map_err(|failure| undeliverable(&self.table, failure))
     }
 
-    /// Appends the row, or `null`. `if_absent` gives the JSON for an absent cell of a column, or `None` to leave it out.
+    /// Appends the row, or `null`. `if_absent` gives the JSON for a column's absent cell, or `None` to leave it out.
     #[inline]
     pub fn write_row<'a>(
         &mut self,

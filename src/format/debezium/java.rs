@@ -2,11 +2,34 @@
 
 use std::fmt::UpperExp;
 use std::io::Write;
+use std::str::FromStr;
 
+use crate::format::cells::Fault;
 use crate::format::json;
+use crate::format::value::scalar::{self, FloatForm};
+
+pub trait Float: zmij::Float + FromStr + UpperExp + Into<f64> + Copy {}
+impl Float for f32 {}
+impl Float for f64 {}
+
+/// A float's cell already has the shortest digits, so from 0.001 to 10^7, where Java uses no exponent, it is copied.
+pub fn write_float_cell<F: Float>(out: &mut Vec<u8>, text: &[u8]) -> Result<(), Fault> {
+    match scalar::float_form(text)? {
+        FloatForm::Plain { whole, fraction }
+            if whole.len() <= 7 && !(whole == b"0" && fraction.starts_with(b"000")) =>
+        {
+            out.extend_from_slice(text);
+            if fraction.is_empty() {
+                out.extend_from_slice(b".0");
+            }
+        }
+        _ => write_float(out, scalar::float::<F>(text)?),
+    }
+    Ok(())
+}
 
 /// As `Double.toString` and `Float.toString` of Java 19 and later. Jackson quotes what is not finite.
-pub fn write_float<F: zmij::Float + UpperExp + Into<f64> + Copy>(out: &mut Vec<u8>, value: F) {
+pub fn write_float<F: Float>(out: &mut Vec<u8>, value: F) {
     let wide: f64 = value.into();
     if !wide.is_finite() {
         let infinity = if wide < 0.0 { "-Infinity" } else { "Infinity" };

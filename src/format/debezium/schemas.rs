@@ -1,5 +1,6 @@
 //! The schemas that `include_schema` puts in front of a table's keys and values.
 
+use memchr::memmem;
 use wakeline_actors::model::{Cell, Event, Row, Table, TableKind};
 
 use super::connect::{Kind, Schema};
@@ -77,16 +78,16 @@ impl Schemas {
 
     pub fn value(&self, event: Event) -> &str {
         let has_unexpected_null = |row: Row| {
-            let may_hold_null = |array| memchr::memmem::find(array, b"NULL").is_some();
             self.required_columns.iter().any(|&column| !matches!(row.cell(column), Cell::Value(_)))
-                || self
-                    .required_items
-                    .iter()
-                    .any(|&column| matches!(row.cell(column), Cell::Value(array) if may_hold_null(array)))
+                || self.required_items.iter().any(|&column| may_hold_null(row.cell(column)))
         };
         let lenient = event.before().into_iter().chain(event.after()).any(has_unexpected_null);
         if lenient { &self.lenient_value } else { &self.value }
     }
+}
+
+fn may_hold_null(array: Cell) -> bool {
+    matches!(array, Cell::Value(text) if memmem::find(text, b"NULL").is_some())
 }
 
 fn opening(schema: Schema) -> String {

@@ -122,10 +122,15 @@ fn nonzero(value: u64) -> Option<u64> {
 }
 
 fn write_fine_times(out: &mut Vec<u8>, time_us: i64) {
+    let mut digits = itoa::Buffer::new();
+    let micros = digits.format(time_us).as_bytes();
     out.extend_from_slice(br#","ts_us":"#);
-    json::write_integer(out, time_us);
+    out.extend_from_slice(micros);
     out.extend_from_slice(br#","ts_ns":"#);
-    json::write_integer(out, time_us.saturating_mul(1000));
+    out.extend_from_slice(micros);
+    if time_us != 0 {
+        out.extend_from_slice(b"000");
+    }
 }
 
 /// The envelope's last fields: when the record was encoded.

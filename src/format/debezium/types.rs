@@ -7,7 +7,7 @@ use super::{Binary, Options, java, numbers, times};
 use crate::format::cells::{self, Base64, CellWriter, Fault};
 use crate::format::json;
 use crate::format::value::map::{self, Token};
-use crate::format::value::{Scratch, binary, geometry, scalar};
+use crate::format::value::{Scratch, binary, geometry};
 
 /// A Connect type, and the writer of values that fit it.
 pub type Mapping = (Schema, CellWriter);
@@ -44,8 +44,8 @@ fn map_type(value_type: &ValueType, sql_type: &str, options: &Options) -> Mappin
         ValueType::Int16 => (Kind::Int16.optional(), cells::integer()),
         ValueType::Int32 => (Kind::Int32.optional(), cells::integer()),
         ValueType::Int64 => (Kind::Int64.optional(), cells::integer()),
-        ValueType::Float32 => (Kind::Float.optional(), cells::parsed(scalar::float::<f32>, java::write_float)),
-        ValueType::Float64 => (Kind::Double.optional(), cells::parsed(scalar::float::<f64>, java::write_float)),
+        ValueType::Float32 => (Kind::Float.optional(), cells::writer(java::write_float_cell::<f32>)),
+        ValueType::Float64 => (Kind::Double.optional(), cells::writer(java::write_float_cell::<f64>)),
         ValueType::Decimal(size) => numbers::decimal(*size, options.decimals),
         ValueType::Money { scale } => numbers::money(*scale, options.decimals),
         ValueType::Text => (Kind::String.optional(), cells::string()),

@@ -3,7 +3,8 @@
 use wakeline_actors::model::ValueType;
 
 use crate::format::cells::{self, Base64, CellWriter};
-use crate::format::value::{Malformed, binary, decimal, interval, scalar, temporal};
+use crate::format::value::scalar::{self, FloatForm};
+use crate::format::value::{Malformed, binary, decimal, interval, temporal};
 use crate::format::{iso8601, json};
 
 pub fn writer(value_type: &ValueType) -> CellWriter {
@@ -11,9 +12,9 @@ pub fn writer(value_type: &ValueType) -> CellWriter {
         ValueType::Bool => cells::boolean(),
         ValueType::Int16 | ValueType::Int32 | ValueType::Int64 => cells::integer(),
         ValueType::Float32 | ValueType::Float64 => cells::writer(|out, text| {
-            match scalar::float_is_finite(text)? {
-                true => out.extend_from_slice(text),
-                false => json::write_plain_string(out, text),
+            match scalar::float_form(text)? {
+                FloatForm::Plain { .. } | FloatForm::Scientific => out.extend_from_slice(text),
+                FloatForm::NotFinite => json::write_plain_string(out, text),
             }
             Ok(())
         }),

@@ -32,25 +32,29 @@ pub fn float<F: FromStr>(text: &[u8]) -> Result<F, Malformed> {
     str::from_utf8(text).ok().and_then(|text| text.parse().ok()).ok_or(Malformed)
 }
 
-/// Checks a float's text without converting it. Text that is finite is also a JSON number.
+/// How a float is written. Both finite forms are also JSON numbers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FloatForm<'a> {
+    Plain { whole: &'a [u8], fraction: &'a [u8] },
+    Scientific,
+    NotFinite,
+}
+
+/// Checks a float's text without converting it.
 #[inline]
-pub fn float_is_finite(text: &[u8]) -> Result<bool, Malformed> {
+pub fn float_form(text: &[u8]) -> Result<FloatForm<'_>, Malformed> {
     if matches!(text, b"NaN" | b"Infinity" | b"-Infinity") {
-        return Ok(false);
+        return Ok(FloatForm::NotFinite);
     }
     Reader::read_all(text, |reader| {
         reader.accept(b"-");
-        if !reader.accept(b"0") {
-            reader.digits()?;
+        let whole = if reader.accept(b"0") { b"0" } else { reader.digits()? };
+        let fraction = if reader.accept(b".") { reader.digits()? } else { &[] };
+        if !reader.accept(b"e") {
+            return Ok(FloatForm::Plain { whole, fraction });
         }
-        if reader.accept(b".") {
-            reader.digits()?;
-        }
-        if reader.accept(b"e") {
-            let _signed = reader.accept(b"+") || reader.accept(b"-");
-            reader.digits()?;
-        }
-        Ok(true)
+        let _signed = reader.accept(b"+") || reader.accept(b"-");
+        reader.digits().map(|_| FloatForm::Scientific)
     })
 }
 
@@ -71,11 +75,11 @@ mod tests {
 
     #[test]
     fn only_json_numbers_pass_as_finite_floats() {
-        for text in ["0", "-0", "1.5", "1e-30", "1.5e+300"] {
-            assert_eq!(float_is_finite(text.as_bytes()), Ok(true), "{text}");
-        }
+        assert_eq!(float_form(b"-0"), Ok(FloatForm::Plain { whole: b"0", fraction: b"" }));
+        assert_eq!(float_form(b"12.5"), Ok(FloatForm::Plain { whole: b"12", fraction: b"5" }));
+        assert_eq!(float_form(b"1.5e+300"), Ok(FloatForm::Scientific));
         for text in ["", ".5", "1.", "01", "1e", "+1", "inf", "1e+-3"] {
-            assert_eq!(float_is_finite(text.as_bytes()), Err(Malformed), "{text}");
+            assert_eq!(float_form(text.as_bytes()), Err(Malformed), "{text}");
         }
     }
 }
