@@ -1,1 +1,4 @@
-fn main(){wakeline_actors::x(); println!("{:?}", rdkafka::util::get_rdkafka_version())}
+fn main() {
+    wakeline_actors::x();
+    println!("{:?}", rdkafka::util::get_rdkafka_version())
+}

@@ -1,1 +1,3 @@
-pub fn x(){ let _ = rocksdb::DB::open_default("/tmp/xx").unwrap(); }
+pub fn x() {
+    let _ = rocksdb::DB::open_default("/tmp/xx").unwrap();
+}

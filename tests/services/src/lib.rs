@@ -1,0 +1,26 @@
+//! Real servers for wakeline's tests, demo and benchmark. `tests/services/install.sh` installs them.
+//!
+//! Each listens on a free loopback port and lives in a [`Sandbox`], so it is gone when its owner is. Every call
+//! blocks, and panics with the end of the server's log when it fails.
+
+mod certificates;
+mod debezium;
+mod installed;
+mod java;
+mod kafka;
+mod port;
+mod postgres;
+mod proxy;
+mod sandbox;
+mod usage;
+mod wait;
+
+pub use self::postgres::{PgVersion, Postgres, PostgresBuilder};
+pub use certificates::Certificates;
+pub use debezium::{Debezium, DebeziumBuilder};
+pub use kafka::{Kafka, KafkaBuilder, Record};
+pub use port::free_port;
+pub use proxy::Proxy;
+pub use sandbox::{Sandbox, run};
+pub use usage::ProcessUsage;
+pub use wait::{poll_until, wait_until};

@@ -1,0 +1,36 @@
+# shellcheck shell=bash
+# What the set-up scripts share. Source it.
+
+# shellcheck disable=SC2034 # read by the scripts that source this file
+cache=${WAKELINE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/wakeline}
+
+say() { echo "$*" >&2; }
+
+fail() {
+  say "error: $*"
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  else
+    have sudo || fail "run this as root, then try again: $*"
+    sudo "$@"
+  fi
+}
+
+# Installs those of the named Debian packages that are missing.
+apt_install() {
+  have apt-get || fail "this is neither Debian nor Ubuntu: install the equivalent of $*, then try again"
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing ${missing[*]} with apt"
+  as_root apt-get update -qq >&2
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}

@@ -1,0 +1,98 @@
+#!/usr/bin/env bash
+# Installs the servers that the tests, the demo and the benchmark start. What is already there is kept.
+# Usage: install.sh [postgres|postgres-versions|kafka|debezium ...]    (default: all)
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/../../scripts/common.sh"
+
+conda_postgres_majors=(14 18)
+kafka_version=4.4.0
+debezium_version=3.7.1.Final
+logger=org.slf4j:slf4j-simple:1.7.36
+
+install_postgres() {
+  compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || apt_install postgresql # contrib is part of it
+  have openssl || apt_install openssl
+}
+
+# PostgreSQL refuses to run as root, so root's servers run as nobody, who cannot enter a private home folder.
+folder_for_postgres() {
+  if ((EUID == 0)) && ! setpriv --reuid nobody --regid nogroup --clear-groups test -x "$cache"; then
+    echo /var/cache/wakeline
+  else
+    echo "$cache"
+  fi
+}
+
+install_postgres_versions() {
+  local major prefix
+  for major in "${conda_postgres_majors[@]}"; do
+    [[ -x $cache/postgres-$major/bin/initdb ]] && continue
+    if ! have micromamba; then
+      [[ ${CI:-} != true ]] || fail "CI must test PostgreSQL $major, which comes through micromamba: install that"
+      say "Leaving out PostgreSQL $major: it comes through micromamba, which is not installed."
+      continue
+    fi
+    prefix=$(folder_for_postgres)/conda-postgres-$major
+    say "Fetching PostgreSQL $major from conda-forge into $prefix"
+    rm -rf "$prefix"
+    micromamba create -y -q -p "$prefix" -c conda-forge "postgresql=$major" >&2
+    ln -sfn "$prefix" "$cache/postgres-$major"
+  done
+}
+
+install_java() {
+  local major=0
+  have java && major=$(java -XshowSettings:properties -version 2>&1 | sed -n 's/.*java.specification.version = //p')
+  ((${major%%.*} >= 17)) && return
+  apt_install default-jre-headless
+  # The default of Ubuntu 22.04 is Java 11, and Kafka needs 17.
+  java --list-modules | grep -qE '^java.base@(1[7-9]|[2-9][0-9])' || apt_install openjdk-17-jre-headless
+}
+
+pom_for() {
+  local coordinate group artifact version
+  echo '<project><modelVersion>4.0.0</modelVersion>'
+  echo '<groupId>wakeline</groupId><artifactId>services</artifactId><version>0</version><dependencies>'
+  for coordinate; do
+    IFS=: read -r group artifact version <<<"$coordinate"
+    echo "<dependency><groupId>$group</groupId><artifactId>$artifact</artifactId><version>$version</version></dependency>"
+  done
+  echo '</dependencies></project>'
+}
+
+# Fills $cache/NAME with the jars of the given group:artifact:version coordinates and of all that they need.
+fetch_jars() {
+  local folder=$cache/$1
+  shift
+  [[ -f $folder/pom.xml && $(<"$folder/pom.xml") == "$(pom_for "$@")" ]] && return
+  have mvn || apt_install maven
+  say "Fetching $* with Maven into $folder"
+  rm -rf "$folder" "$folder.partial"
+  mkdir "$folder.partial"
+  pom_for "$@" >"$folder.partial/pom.xml"
+  mvn -B -q -f "$folder.partial/pom.xml" dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory=. >&2
+  mv "$folder.partial" "$folder"
+}
+
+install_kafka() {
+  install_java
+  fetch_jars kafka org.apache.kafka:{kafka_2.13,kafka-tools}:$kafka_version $logger
+}
+
+install_debezium() {
+  install_java
+  fetch_jars connect org.apache.kafka:connect-runtime:$kafka_version $logger
+  fetch_jars debezium-postgres io.debezium:debezium-connector-postgres:$debezium_version
+}
+
+(($#)) || set -- postgres postgres-versions kafka debezium
+mkdir -p "$cache"
+exec 9>"$cache/install.lock"
+flock 9
+for service; do
+  case $service in
+    postgres | postgres-versions | kafka | debezium) "install_${service//-/_}" 9>&- ;;
+    *) fail "unknown service '$service': choose from postgres, postgres-versions, kafka and debezium" ;;
+  esac
+done
