@@ -4,6 +4,10 @@
 # shellcheck disable=SC2034 # read by the scripts that source this file
 cache=${WAKELINE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/wakeline}
 
+# A Rust that scripts/toolchain has just installed is not yet on the caller's PATH.
+rustup_bin=${CARGO_HOME:-$HOME/.cargo}/bin
+[[ :$PATH: == *:$rustup_bin:* ]] || export PATH=$rustup_bin:$PATH
+
 say() { echo "$*" >&2; }
 
 fail() {
@@ -34,3 +38,5 @@ apt_install() {
   as_root apt-get update -qq >&2
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
+
+minimum_rust() { sed -n 's/^rust-version = "\(.*\)"$/\1/p' "$(dirname "${BASH_SOURCE[0]}")/../Cargo.toml"; }

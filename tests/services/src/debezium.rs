@@ -1,6 +1,6 @@
 use crate::java::{self, Properties};
 use crate::wait::PATIENCE;
-use crate::{Kafka, Postgres, Sandbox, free_port};
+use crate::{Kafka, Postgres, Sandbox, free_port, installed};
 
 /// Kafka Connect in standalone mode, running Debezium's PostgreSQL connector.
 pub struct Debezium {
@@ -43,6 +43,10 @@ impl Debezium {
         DebeziumBuilder { connector, worker, jvm_options: java::QUICK_START.to_owned() }
     }
 
+    pub fn version() -> String {
+        installed::jar_version("debezium-postgres", "debezium-connector-postgres")
+    }
+
     #[track_caller]
     pub fn pid(&self) -> u32 {
         self.sandbox.running_pid()
@@ -71,9 +75,8 @@ impl Debezium {
         self.sandbox.stop(libc::SIGTERM, PATIENCE);
     }
 
-    /// For callers that supervise the process themselves.
-    pub fn into_sandbox(self) -> Sandbox {
-        self.sandbox
+    pub fn sandbox(&self) -> &Sandbox {
+        &self.sandbox
     }
 }
 

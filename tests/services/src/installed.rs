@@ -12,6 +12,13 @@ pub(crate) fn find(folder: &str) -> Option<PathBuf> {
     cache.join(folder).canonicalize().ok()
 }
 
+/// The version in the name of an installed `<artifact>-<version>.jar`.
+pub(crate) fn jar_version(folder: &str, artifact: &str) -> String {
+    let mut files = find(folder).and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+    let version = |name: &str| Some(name.strip_prefix(artifact)?.strip_prefix('-')?.strip_suffix(".jar")?.to_owned());
+    files.find_map(|file| version(file.file_name().to_str()?)).unwrap_or_else(|| missing(artifact))
+}
+
 pub(crate) fn missing(what: &str) -> ! {
     panic!("{what} is not installed: run tests/services/install.sh")
 }

@@ -14,6 +14,7 @@ mod proxy;
 mod sandbox;
 mod usage;
 mod wait;
+mod wakeline;
 
 pub use self::postgres::{PgVersion, Postgres, PostgresBuilder};
 pub use certificates::Certificates;
@@ -24,3 +25,4 @@ pub use proxy::Proxy;
 pub use sandbox::{Sandbox, run};
 pub use usage::ProcessUsage;
 pub use wait::{poll_until, wait_until};
+pub use wakeline::WakelineProcess;

@@ -15,7 +15,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 pub use self::builder::KafkaBuilder;
 pub use self::records::Record;
 use crate::wait::PATIENCE;
-use crate::{Sandbox, java, poll_until};
+use crate::{Sandbox, installed, java, poll_until};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -36,6 +36,10 @@ impl Kafka {
 
     pub fn builder() -> KafkaBuilder {
         KafkaBuilder::default()
+    }
+
+    pub fn version() -> String {
+        installed::jar_version("kafka", "kafka-clients")
     }
 
     /// The plaintext listener, whose clients may do anything.

@@ -34,7 +34,7 @@ impl PgVersion {
         self.require().0
     }
 
-    pub(super) fn bin_dir(self) -> PathBuf {
+    pub fn bin_dir(self) -> PathBuf {
         self.require().1.join("bin")
     }
 

@@ -1,0 +1,33 @@
+# Each target installs what it needs. scripts/cargo is cargo with one shared RocksDB library.
+
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+# With --workspace every target asks the dependencies for the same features, so they are compiled once.
+BUILD := scripts/cargo build --release --locked --workspace
+
+.PHONY: build test lint demo bench toolchain
+.NOTPARALLEL:
+
+build: toolchain
+	$(BUILD) --bin wakeline
+
+# The end-to-end tests mostly wait on servers, so more run at once than there may be cores.
+test: toolchain
+	tests/services/install.sh
+	scripts/cargo test --workspace --locked -- --test-threads 4 $(ARGS)
+
+lint: toolchain
+	scripts/lint
+
+demo: build
+	tests/services/install.sh postgres
+	$(BUILD) --bin demo
+	$(RELEASE)/demo $(RELEASE)/wakeline
+
+# make bench ARGS=--help lists the cases and options.
+bench: build
+	tests/services/install.sh
+	$(BUILD) --bin side-by-side
+	$(RELEASE)/side-by-side $(ARGS)
+
+toolchain:
+	@scripts/toolchain
