@@ -1,0 +1,50 @@
+//! Debezium's tuning. `--debezium` and `--jvm` try other values.
+
+use wakeline_services::Debezium;
+
+use crate::contender::{SNAPSHOT_THREADS, Turn};
+use crate::options::Case;
+use crate::workload::{PUBLICATION, SLOT, TABLE};
+
+type Settings = &'static [(&'static str, &'static str)];
+
+/// The guarantees that wakeline gives by default, and no work that wakeline does not do.
+const LIKE_FOR_LIKE: Settings = &[
+    ("producer.override.acks", "all"),
+    ("producer.override.enable.idempotence", "true"),
+    ("producer.override.max.in.flight.requests.per.connection", "5"),
+    ("producer.override.compression.type", "lz4"),
+    ("extended.headers.enabled", "false"),
+    ("statistics.metrics.enabled", "false"),
+    ("publication.autocreate.mode", "disabled"),
+];
+
+const THROUGHPUT_JVM: &str = "-Xmx2g -XX:+UseParallelGC";
+const THROUGHPUT: Settings = &[
+    ("max.batch.size", "16384"),
+    ("max.queue.size", "65536"),
+    ("poll.interval.ms", "10"),
+    ("producer.override.batch.size", "524288"),
+    ("producer.override.linger.ms", "20"),
+    ("producer.override.buffer.memory", "67108864"),
+];
+
+const LATENCY_JVM: &str = "-Xmx2g -XX:+UseParallelGC";
+const LATENCY: Settings = &[("poll.interval.ms", "1"), ("producer.override.linger.ms", "0")];
+
+pub fn start(turn: &Turn) -> Debezium {
+    let options = turn.rig.options;
+    let (jvm, tuning) = if turn.case == Case::Latency { (LATENCY_JVM, LATENCY) } else { (THROUGHPUT_JVM, THROUGHPUT) };
+    let builder = Debezium::builder(&turn.rig.postgres, &turn.workload.database, &turn.rig.kafka)
+        .jvm_options(options.debezium_jvm.as_deref().unwrap_or(jvm))
+        .connector("topic.prefix", &turn.topic_prefix)
+        .connector("table.include.list", TABLE)
+        .connector("slot.name", SLOT)
+        .connector("publication.name", PUBLICATION)
+        .connector("snapshot.mode", if turn.case == Case::Snapshot { "initial" } else { "no_data" })
+        // Debezium splits a table among its threads.
+        .connector("snapshot.max.threads", SNAPSHOT_THREADS);
+    let overrides = options.debezium_overrides.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+    let settings = LIKE_FOR_LIKE.iter().chain(tuning).copied().chain(overrides);
+    settings.fold(builder, |builder, (key, value)| builder.connector(key, value)).start()
+}

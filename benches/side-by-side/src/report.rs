@@ -1,0 +1,136 @@
+//! The figures, and how they stand against the targets, as Markdown.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::contender::Contender;
+use crate::environment;
+use crate::options::{Case, Options};
+
+pub type Figures = BTreeMap<Metric, f64>;
+
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Metric {
+    Rate,
+    Cpu,
+    PeakRss,
+    ValueSize,
+    P50,
+    P99,
+}
+
+const METRICS: [Metric; 6] = [Metric::Rate, Metric::Cpu, Metric::PeakRss, Metric::ValueSize, Metric::P50, Metric::P99];
+
+/// The bound on wakeline's figure divided by the other's: a floor for rates, and a ceiling for all else.
+const TARGETS: &[(Case, Metric, Contender, f64)] = &[
+    (Case::Bulk, Metric::Rate, Contender::Debezium, 4.0),
+    (Case::Bulk, Metric::Rate, Contender::Recvlogical, 1.5),
+    (Case::Bulk, Metric::Cpu, Contender::Debezium, 0.1),
+    (Case::Bulk, Metric::PeakRss, Contender::Debezium, 0.1),
+    (Case::Oltp, Metric::Rate, Contender::Debezium, 2.5),
+    (Case::Oltp, Metric::Cpu, Contender::Debezium, 0.1),
+    (Case::Oltp, Metric::PeakRss, Contender::Debezium, 0.1),
+    (Case::Latency, Metric::P99, Contender::Debezium, 0.5),
+    (Case::Snapshot, Metric::Rate, Contender::Debezium, 6.0),
+    (Case::Snapshot, Metric::PeakRss, Contender::Debezium, 0.1),
+    // Pacing must cost nothing, and equal runs differ by about this much.
+    (Case::Remote, Metric::Rate, Contender::UnpacedWakeline, 0.95),
+];
+
+impl fmt::Display for Metric {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Rate => "rows/s",
+            Self::Cpu => "CPU s per million rows",
+            Self::PeakRss => "peak RSS (MB)",
+            Self::ValueSize => "bytes per value",
+            Self::P50 => "p50 (ms)",
+            Self::P99 => "p99 (ms)",
+        })
+    }
+}
+
+impl Metric {
+    fn show(self, value: f64) -> String {
+        match self {
+            Self::Rate | Self::PeakRss | Self::ValueSize => with_commas(value.round() as u64),
+            Self::Cpu | Self::P50 | Self::P99 => format!("{value:.2}"),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Report {
+    runs: BTreeMap<(Case, Contender), Vec<Figures>>,
+    notes: Vec<String>,
+}
+
+impl Report {
+    pub fn add(&mut self, case: Case, contender: Contender, figures: Figures) {
+        self.runs.entry((case, contender)).or_default().push(figures);
+    }
+
+    pub fn note(&mut self, note: String) {
+        self.notes.push(note);
+    }
+
+    pub fn print(&self, options: &Options, arguments: &[String]) {
+        self.print_figures(options);
+        self.print_targets();
+        println!(
+            "\n- Arguments: `{}`. Runs of each: {}, of which the median counts.",
+            arguments.join(" "),
+            options.runs
+        );
+        if options.format != "debezium" {
+            println!("- wakeline wrote the {} format, so its records are not those of Debezium.", options.format);
+        }
+        for note in self.notes.iter().chain(&[environment::hardware(), environment::versions(options)]) {
+            println!("- {note}");
+        }
+    }
+
+    fn print_figures(&self, options: &Options) {
+        let measured = |metric: &Metric| self.runs.values().flatten().any(|figures| figures.contains_key(metric));
+        let metrics: Vec<Metric> = METRICS.into_iter().filter(measured).collect();
+        let headings: String = metrics.iter().map(|metric| format!(" {metric} |")).collect();
+        println!("\n| case | rows | reader |{headings}\n|---|--:|---|{}", "--:|".repeat(metrics.len()));
+        for &(case, contender) in self.runs.keys() {
+            let cell = |metric: &Metric| self.median(case, contender, *metric).map(|value| metric.show(value));
+            let cells: String =
+                metrics.iter().map(|metric| format!(" {} |", cell(metric).unwrap_or_default())).collect();
+            println!("| {case} | {} | {contender} |{cells}", with_commas(options.rows(case)));
+        }
+    }
+
+    fn print_targets(&self) {
+        let rows = TARGETS.iter().filter_map(|&(case, metric, other, bound)| {
+            let ratio = self.median(case, Contender::Wakeline, metric)? / self.median(case, other, metric)?;
+            let (side, met) = if metric == Metric::Rate { ("least", ratio >= bound) } else { ("most", ratio <= bound) };
+            let verdict = if met { "met" } else { "**missed**" };
+            Some(format!("| {case} | {metric} | {other} | {ratio:.3} | at {side} {bound} | {verdict} |\n"))
+        });
+        let rows: String = rows.collect();
+        if !rows.is_empty() {
+            print!("\n| case | figure | wakeline divided by | ratio | target | |\n|---|---|---|--:|---|---|\n{rows}");
+        }
+    }
+
+    fn median(&self, case: Case, contender: Contender, metric: Metric) -> Option<f64> {
+        let runs = self.runs.get(&(case, contender))?;
+        let mut values = runs.iter().map(|figures| figures.get(&metric).copied()).collect::<Option<Vec<f64>>>()?;
+        values.sort_by(f64::total_cmp);
+        Some(f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2]))
+    }
+}
+
+pub fn summary(figures: &Figures) -> String {
+    figures.iter().map(|(metric, value)| format!("{} {metric}", metric.show(*value))).collect::<Vec<_>>().join(", ")
+}
+
+fn with_commas(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", with_commas(number / 1000), number % 1000),
+    }
+}

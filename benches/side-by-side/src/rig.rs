@@ -1,0 +1,63 @@
+//! The servers that all contenders share.
+
+use std::iter::repeat_with;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use wakeline_services::{Kafka, PgVersion, Postgres};
+
+use crate::delayed_link::DelayedLink;
+use crate::options::Options;
+
+pub struct Rig<'a> {
+    pub options: &'a Options,
+    pub postgres: Postgres,
+    pub kafka: Kafka,
+    database_host: Ipv4Addr,
+}
+
+impl<'a> Rig<'a> {
+    /// With a link, wakeline reaches the database through it.
+    pub fn start(options: &'a Options, link: Option<&DelayedLink>) -> Self {
+        eprintln!("Starting PostgreSQL and Kafka");
+        let postgres = Postgres::builder()
+            .version(PgVersion::newest())
+            .setting("listen_addresses", link.map_or(Ipv4Addr::LOCALHOST, DelayedLink::near_end))
+            .setting("shared_buffers", "1GB")
+            // No checkpoint or vacuum may fall into one contender's turn.
+            .setting("max_wal_size", "16GB")
+            .setting("checkpoint_timeout", "1d")
+            .setting("autovacuum", "off")
+            .start();
+        let kafka = Kafka::builder().jvm_options("-Xms1g -Xmx1g -XX:+UseG1GC -XX:MaxGCPauseMillis=20").start();
+        warm_up(&kafka);
+        Self { options, postgres, kafka, database_host: link.map_or(Ipv4Addr::LOCALHOST, DelayedLink::far_end) }
+    }
+
+    pub fn database_url(&self, database: &str) -> String {
+        self.postgres.url(database).replacen("127.0.0.1", &self.database_host.to_string(), 1)
+    }
+}
+
+/// Otherwise the first contender would pay for the broker's just-in-time compilation.
+fn warm_up(kafka: &Kafka) {
+    const TOPIC: &str = "warm-up";
+    kafka.create_topic(TOPIC, 1, &[]);
+    let producer: BaseProducer = ClientConfig::new()
+        .set("bootstrap.servers", kafka.brokers())
+        .set("enable.idempotence", "true")
+        .set("compression.type", "lz4")
+        .set("batch.num.messages", "20")
+        .set("queue.buffering.max.messages", "0")
+        .create()
+        .expect("cannot create a Kafka producer");
+    for _ in 0..200_000 {
+        let value = repeat_with(fastrand::alphanumeric).take(60).collect::<String>().repeat(10);
+        producer.send(BaseRecord::to(TOPIC).key(&value[..12]).payload(&value)).expect("cannot queue a record");
+        producer.poll(Duration::ZERO);
+    }
+    producer.flush(Duration::from_secs(120)).expect("the broker did not take its warm-up");
+    kafka.delete_topic(TOPIC);
+}

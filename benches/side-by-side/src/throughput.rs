@@ -1,0 +1,59 @@
+//! Rate, CPU and memory from the first record to the last, so start-up counts for nobody.
+
+use std::time::{Duration, Instant};
+
+use wakeline_services::{ProcessUsage, Sandbox};
+
+use crate::contender::{Contender, Turn};
+use crate::delivery::check_every_row_arrived;
+use crate::report::{Figures, Metric};
+
+const STALL_TIMEOUT: Duration = Duration::from_secs(90);
+
+struct Sample {
+    rows: u64,
+    time: Instant,
+    usage: ProcessUsage,
+}
+
+pub fn measure(turn: &Turn, rows: u64) -> Figures {
+    let uses_kafka = turn.contender != Contender::Recvlogical;
+    let topic = turn.topic();
+    // /dev/null cannot be asked, so there the server's position stands in. It is ahead by the socket's buffers.
+    let delivered = || match uses_kafka {
+        true => turn.rig.kafka.record_count(&topic),
+        false => (turn.workload.fraction_sent() * rows as f64) as u64,
+    };
+
+    let running = turn.start();
+    let first = sample_when(running.sandbox(), 1, delivered);
+    assert!(first.rows < rows, "{} was too quick to be timed: give it more rows", turn.contender);
+    let last = sample_when(running.sandbox(), rows, delivered);
+    running.stop();
+
+    let timed_rows = (rows - first.rows) as f64;
+    let mut figures = Figures::from([
+        (Metric::Rate, timed_rows / (last.time - first.time).as_secs_f64()),
+        (Metric::Cpu, (last.usage.cpu_seconds - first.usage.cpu_seconds) / timed_rows * 1e6),
+        (Metric::PeakRss, last.usage.peak_rss_bytes as f64 / 1e6),
+    ]);
+    if uses_kafka {
+        figures.insert(Metric::ValueSize, check_every_row_arrived(turn, rows));
+    }
+    figures
+}
+
+fn sample_when(process: &Sandbox, goal: u64, delivered: impl Fn() -> u64) -> Sample {
+    let mut rows = 0;
+    let mut last_progress = Instant::now();
+    process.wait_until(&format!("{goal} rows are delivered"), Duration::from_secs(3600), || {
+        let now_delivered = delivered();
+        if now_delivered > rows {
+            (rows, last_progress) = (now_delivered, Instant::now());
+        } else if last_progress.elapsed() > STALL_TIMEOUT {
+            process.fail(&format!("has been stuck at {rows} rows for {STALL_TIMEOUT:?}"));
+        }
+        (rows >= goal).then_some(())
+    });
+    Sample { rows, time: last_progress, usage: ProcessUsage::of(process.running_pid()) }
+}
