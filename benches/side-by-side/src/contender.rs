@@ -52,6 +52,7 @@ impl<'a> Turn<'a> {
         }
         let turn = Self { rig, workload, case, contender, topic_prefix: case.to_string() };
         rig.kafka.create_topic(&turn.topic(), 1, &[]);
+        rig.wait_until_broker_rests();
         turn
     }
 

@@ -23,7 +23,7 @@ struct Arrival {
 
 pub fn measure(turn: &Turn, rows: u64) -> Figures {
     // Long enough, at full size, for a JVM to finish compiling.
-    let warm_up_rows = rows * 3 / 2;
+    let warm_up_rows = rows * 3;
     let total_rows = 1 + warm_up_rows + rows;
     let consumer = turn.rig.kafka.consumer();
     let mut assignment = TopicPartitionList::new();

@@ -12,7 +12,7 @@ Usage: side-by-side [CASE...] [OPTION...]
 Cases (default: all)
   bulk       drain a backlog of 2,000,000 inserts, in transactions of 1,000
   oltp       drain a backlog of 500,000 one-row transactions
-  latency    commit to consumer for 100,000 one-row transactions at 5,000 a second, after 150,000 to warm up
+  latency    commit to consumer for 100,000 one-row transactions at 5,000 a second, after 300,000 to warm up
   snapshot   copy a table of 2,000,000 rows with two threads
   remote     bulk with a 20 ms round trip to the database, with and without paced reading (needs root)
 
@@ -38,6 +38,16 @@ pub enum Case {
 }
 
 const CASES: [Case; 5] = [Case::Bulk, Case::Oltp, Case::Latency, Case::Snapshot, Case::Remote];
+
+impl Case {
+    pub fn full_size(self) -> u64 {
+        match self {
+            Self::Bulk | Self::Snapshot | Self::Remote => 2_000_000,
+            Self::Oltp => 500_000,
+            Self::Latency => 100_000,
+        }
+    }
+}
 
 impl fmt::Display for Case {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -100,12 +110,7 @@ impl Options {
     }
 
     pub fn rows(&self, case: Case) -> u64 {
-        let full_size = match case {
-            Case::Bulk | Case::Snapshot | Case::Remote => 2_000_000.0,
-            Case::Oltp => 500_000.0,
-            Case::Latency => 100_000.0,
-        };
-        self.rows.unwrap_or((full_size * self.scale).ceil() as u64)
+        self.rows.unwrap_or((case.full_size() as f64 * self.scale).ceil() as u64)
     }
 
     pub fn contenders(&self, case: Case) -> Vec<Contender> {

@@ -82,6 +82,9 @@ impl Report {
             arguments.join(" "),
             options.runs
         );
+        if self.runs.keys().any(|&(case, who)| who == Contender::Debezium && options.rows(case) < case.full_size()) {
+            println!("- Below full size the JVM is still compiling, so these figures are unfair to Debezium.");
+        }
         if options.format != "debezium" {
             println!("- wakeline wrote the {} format, so its records are not those of Debezium.", options.format);
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
-use wakeline_services::{Kafka, PgVersion, Postgres};
+use wakeline_services::{Kafka, PgVersion, Postgres, ProcessUsage, wait_until};
 
 use crate::delayed_link::DelayedLink;
 use crate::options::Options;
@@ -36,6 +36,16 @@ impl<'a> Rig<'a> {
         Self { options, postgres, kafka, database_host: link.map_or(Ipv4Addr::LOCALHOST, DelayedLink::far_end) }
     }
 
+    /// Lets the broker finish the compiling and cleaning that earlier work has caused.
+    pub fn wait_until_broker_rests(&self) {
+        let cpu_seconds = || ProcessUsage::of(self.kafka.pid()).cpu_seconds;
+        wait_until("the broker rests", Duration::from_secs(120), || {
+            let before = cpu_seconds();
+            std::thread::sleep(Duration::from_millis(500));
+            (cpu_seconds() - before < 0.1).then_some(())
+        });
+    }
+
     pub fn database_url(&self, database: &str) -> String {
         self.postgres.url(database).replacen("127.0.0.1", &self.database_host.to_string(), 1)
     }
@@ -53,11 +63,15 @@ fn warm_up(kafka: &Kafka) {
         .set("queue.buffering.max.messages", "0")
         .create()
         .expect("cannot create a Kafka producer");
-    for _ in 0..200_000 {
+    for index in 0..200_000 {
+        if index % 100 == 0 {
+            kafka.record_count(TOPIC);
+        }
         let value = repeat_with(fastrand::alphanumeric).take(60).collect::<String>().repeat(10);
         producer.send(BaseRecord::to(TOPIC).key(&value[..12]).payload(&value)).expect("cannot queue a record");
         producer.poll(Duration::ZERO);
     }
     producer.flush(Duration::from_secs(120)).expect("the broker did not take its warm-up");
+    kafka.scan(TOPIC, drop);
     kafka.delete_topic(TOPIC);
 }

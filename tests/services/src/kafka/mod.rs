@@ -52,6 +52,11 @@ impl Kafka {
         self.secure_brokers.as_deref().expect("this broker was not built with `secured`")
     }
 
+    #[track_caller]
+    pub fn pid(&self) -> u32 {
+        self.sandbox.running_pid()
+    }
+
     pub fn log(&self) -> String {
         self.sandbox.log()
     }
