@@ -1,1 +1,8 @@
+//! Everything of wakeline that touches the outside. The engine is the `wakeline-actors` crate.
+
+pub mod admin;
+pub mod cli;
+pub mod config;
 pub mod format;
+pub mod sink;
+pub mod source;

@@ -131,7 +131,12 @@ pub(crate) fn launch(slot: Arc<Slot>, shared: Shared, generation: Generation) {
     connector.address().spawn(start(slot, shared, generation, connector));
 }
 
-async fn start(slot: Arc<Slot>, shared: Shared, generation: Generation, connector: Mailbox<Connector>) -> Result<(), Fault> {
+async fn start(
+    slot: Arc<Slot>,
+    shared: Shared,
+    generation: Generation,
+    connector: Mailbox<Connector>,
+) -> Result<(), Fault> {
     let (spec, scope) = (&slot.spec, &generation.scope);
     let store = slot.store.lease();
     let (leased, closing_slot) = (store.clone(), slot.clone());
@@ -150,7 +155,8 @@ async fn start(slot: Arc<Slot>, shared: Shared, generation: Generation, connecto
 
     let gap = session.gap.take().zip(decision.map(|decision| decision.action));
     let begin = Begin { start: session.start, confirmed: session.confirmed, gap, survey: session.survey.clone() };
-    let (cursors, duties) = shared.coordinator.ask(|reply| recovery::Message::Begin(owner.clone(), begin, reply)).await??;
+    let (cursors, duties) =
+        shared.coordinator.ask(|reply| recovery::Message::Begin(owner.clone(), begin, reply)).await??;
     *slot.decision.lock() = None;
 
     let mut sinks = Vec::new();

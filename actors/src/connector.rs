@@ -115,7 +115,8 @@ async fn watch_tables(chain: Arc<Chain>, link: Arc<dyn Link>, mut last: Survey) 
         cost = if survey == last { began.elapsed().min(cost * 2 + SURVEY_INTERVAL / 30) } else { Duration::ZERO };
         if survey != last {
             let (owner, changed) = (chain.owner.clone(), survey.clone());
-            let duties = chain.shared.coordinator.ask(|reply| recovery::Message::Survey(owner, changed, reply)).await??;
+            let duties =
+                chain.shared.coordinator.ask(|reply| recovery::Message::Survey(owner, changed, reply)).await??;
             publish_survey(&chain, &survey, duties.table_gaps);
             chain.assembler.send(assembler::Message::Announce(duties.announcements));
             chain.snapshotter.ask(|reply| snapshotter::Message::Start(duties.snapshots, reply)).await?;

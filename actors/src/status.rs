@@ -45,6 +45,9 @@ pub struct SourceReport {
     pub error: Option<Fault>,
     /// What keeps a running source from being healthy, each with its remedy.
     pub problems: Vec<Fault>,
+    /// One of the problems keeps changes from being delivered, and will not pass by itself.
+    #[serde(skip)]
+    pub is_stuck: bool,
     /// What an operator should know but cannot mend.
     pub notes: Vec<String>,
     #[serde(flatten)]

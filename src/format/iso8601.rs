@@ -34,7 +34,7 @@ pub fn write_time(out: &mut Vec<u8>, time: Time, least_digits: u8) {
         [time.micros / 10_000, time.micros / 100 % 100, time.micros % 100].map(|part| two_digits(part as u8));
     let fraction = [f0, f1, f2, f3, f4, f5];
     let mut digits = fraction.len();
-    while digits > least_digits.into() && fraction[digits - 1] == b'0' {
+    while digits > usize::from(least_digits) && fraction[digits - 1] == b'0' {
         digits -= 1;
     }
     let end = out.len() + "00:00:00".len() + if digits == 0 { 0 } else { 1 + digits };

@@ -6,6 +6,7 @@ mod iso8601;
 pub mod json;
 pub mod native;
 mod rows;
+pub mod topic;
 pub mod value;
 
 #[cfg(test)]

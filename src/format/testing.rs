@@ -39,6 +39,7 @@ pub fn table(name: &str, columns: &[(&str, ValueType)]) -> Table {
     Table {
         name: TableName::new("public", name),
         kind: TableKind::Rows,
+        id: 0,
         version: 2,
         columns: columns.iter().map(|(name, value_type)| Column::new(*name, "", value_type.clone())).collect(),
         key: vec![0],

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::Message;
 use crate::chain::Chain;
+use crate::connector;
 use crate::ledger::Cursor;
 use crate::recovery::{self, Checkpoint};
 use crate::runtime::Reply;
 use crate::store::Writes;
-use crate::connector;
 
 const BUSY_INTERVAL: Duration = Duration::from_millis(100);
 const IDLE_INTERVAL: Duration = Duration::from_millis(500);

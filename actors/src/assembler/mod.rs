@@ -63,9 +63,15 @@ pub(crate) enum Entry {
 impl Entry {
     pub fn new(item: LogItem, credits: &Arc<Credits>) -> Self {
         match item {
-            LogItem::Committed { batch, through } => Self::Committed(Pending { funded: credits.fund(batch), from: 0, through }),
-            LogItem::Uncommitted { transaction, batch } => Self::Uncommitted { transaction, funded: credits.fund(batch) },
-            LogItem::Commit { transaction, through, redescribed } => Self::Commit(Outcome { transaction, through, redescribed }),
+            LogItem::Committed { batch, through } => {
+                Self::Committed(Pending { funded: credits.fund(batch), from: 0, through })
+            }
+            LogItem::Uncommitted { transaction, batch } => {
+                Self::Uncommitted { transaction, funded: credits.fund(batch) }
+            }
+            LogItem::Commit { transaction, through, redescribed } => {
+                Self::Commit(Outcome { transaction, through, redescribed })
+            }
             LogItem::Abort { transaction, part } => Self::Abort { transaction, part },
         }
     }
@@ -248,7 +254,8 @@ impl Assembler {
             batch.changes.retain(|change| change.operation != operation);
             if batch.changes.len() < before {
                 let labels = [("source", self.chain.spec.name.clone()), ("operation", operation.name().to_owned())];
-                metrics::counter!("wakeline_skipped_operations_total", &labels).increment((before - batch.changes.len()) as u64);
+                metrics::counter!("wakeline_skipped_operations_total", &labels)
+                    .increment((before - batch.changes.len()) as u64);
             }
         }
     }
@@ -290,7 +297,8 @@ fn split_key_changes(batch: &mut Batch) {
     let moves = |batch: &Batch, index: usize| {
         let event = batch.event(index);
         let (Some(before), Some(after)) = (event.before(), event.after()) else { return false };
-        let differs = |&column: &usize| before.cell(column) != Cell::Absent && before.cell(column) != after.cell(column);
+        let differs =
+            |&column: &usize| before.cell(column) != Cell::Absent && before.cell(column) != after.cell(column);
         event.table().key.iter().any(differs)
     };
     if !(0..batch.changes.len()).any(|index| moves(batch, index)) {

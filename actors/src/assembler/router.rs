@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::Message;
+use crate::Fault;
 use crate::chain::Chain;
 use crate::credits::Funded;
 use crate::ledger::Cursor;
@@ -13,7 +14,6 @@ use crate::model::{Position, TableName};
 use crate::publisher::{self, Publisher, Release, Work};
 use crate::runtime::{Address, Reply};
 use crate::store::Writes;
-use crate::Fault;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(3);
 
@@ -33,7 +33,8 @@ pub(super) struct Router {
 
 impl Router {
     pub fn new(chain: Arc<Chain>, cursors: &[Cursor]) -> Self {
-        let route = |cursor: &Cursor| Route { cursor: cursor.position, publishers: Vec::new(), by_table: HashMap::new() };
+        let route =
+            |cursor: &Cursor| Route { cursor: cursor.position, publishers: Vec::new(), by_table: HashMap::new() };
         let mut router = Self { routes: cursors.iter().map(route).collect(), chain: chain.clone(), active: false };
         for (sink, state) in chain.sinks.iter().enumerate() {
             chain.assembler.spawn(probe(chain.clone(), sink));
@@ -79,7 +80,8 @@ impl Router {
             let sequence = ledger.enter(parts.len(), through, (!began.synthetic).then_some(began.commit_time_us));
             let arrived = Instant::now();
             for (publisher, rows) in parts {
-                let work = Work { funded: funded.clone(), rows, sequence, floor, ticket: ledger.ticket(sequence), arrived };
+                let work =
+                    Work { funded: funded.clone(), rows, sequence, floor, ticket: ledger.ticket(sequence), arrived };
                 self.routes[sink].publishers[publisher].send(publisher::Message::Work(work));
             }
         }

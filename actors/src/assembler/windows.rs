@@ -85,7 +85,12 @@ impl Windows {
     }
 
     /// Returns the events to send, and what each sink is to store after them.
-    pub fn enter(&mut self, spec: &SourceSpec, attempt: &Arc<Attempt>, step: Step) -> (Option<Funded>, Vec<(usize, Writes)>) {
+    pub fn enter(
+        &mut self,
+        spec: &SourceSpec,
+        attempt: &Arc<Attempt>,
+        step: Step,
+    ) -> (Option<Funded>, Vec<(usize, Writes)>) {
         let windows = self.by_table.entry(attempt.table.clone()).or_default();
         let index = windows.iter().position(|window| Arc::ptr_eq(&window.attempt, attempt)).unwrap_or_else(|| {
             let attempt = attempt.clone();
@@ -118,8 +123,13 @@ impl Windows {
             }
             Step::Progress(job) => {
                 let store = |&sink: &usize| {
-                    let (key, mut writes) = (Addressed::<Job>::key(spec, Kind::Snapshot, sink, job.id), Writes::default());
-                    if job.is_finished() { writes.delete(key) } else { writes.put(key, &job) }
+                    let (key, mut writes) =
+                        (Addressed::<Job>::key(spec, Kind::Snapshot, sink, job.id), Writes::default());
+                    if job.is_finished() {
+                        writes.delete(key)
+                    } else {
+                        writes.put(key, &job)
+                    }
                     (sink, writes)
                 };
                 let writes = attempt.sinks.iter().map(store).collect();
@@ -136,9 +146,11 @@ impl Windows {
         if self.by_table.is_empty() {
             return length;
         }
-        let gate = |table: &TableName| self.by_table.get(table)?.iter().map(|window| window.attempt.gate.load(Relaxed)).min();
+        let gate =
+            |table: &TableName| self.by_table.get(table)?.iter().map(|window| window.attempt.gate.load(Relaxed)).min();
         let gates: Vec<_> = batch.tables.iter().map(|table| gate(&table.name).unwrap_or(Attempt::NO_GATE)).collect();
-        let is_gated = |&index: &usize| batch.event(index).position().commit >= gates[batch.changes[index].table as usize];
+        let is_gated =
+            |&index: &usize| batch.event(index).position().commit >= gates[batch.changes[index].table as usize];
         (from..length).find(is_gated).unwrap_or(length)
     }
 
@@ -148,7 +160,10 @@ impl Windows {
         }
         for (index, table) in batch.tables.iter().enumerate() {
             for window in self.by_table.get_mut(&table.name).into_iter().flatten().filter(|window| window.is_open) {
-                batch.events().filter(|event| event.change.table as usize == index).for_each(|event| window.note(event));
+                batch
+                    .events()
+                    .filter(|event| event.change.table as usize == index)
+                    .for_each(|event| window.note(event));
             }
         }
     }

@@ -67,17 +67,26 @@ impl SourceHandle {
         figures.read >= chain.log_end_at_start
             && figures.snapshots.is_empty()
             && chain.sinks.iter().enumerate().all(|(index, sink)| {
-                sink.ledger.position().commit >= chain.log_end_at_start && !sink.ledger.has_synthetic() && sink.spool.totals().keys().all(|queue| is_stuck(index, queue))
+                sink.ledger.position().commit >= chain.log_end_at_start
+                    && !sink.ledger.has_synthetic()
+                    && sink.spool.totals().keys().all(|queue| is_stuck(index, queue))
             })
     }
 
     /// Snapshots the tables, or all if none is named, for one sink or all. Returns the tables.
-    pub async fn snapshot(&self, tables: &[String], filter: Option<String>, sink: Option<&str>) -> Result<Vec<TableName>, Refusal> {
+    pub async fn snapshot(
+        &self,
+        tables: &[String],
+        filter: Option<String>,
+        sink: Option<&str>,
+    ) -> Result<Vec<TableName>, Refusal> {
         let chain = self.running()?;
         let captured = chain.live.lock().tables.clone();
         let find = |name: &String| find_table(&captured, name, "captured");
-        let tables = if tables.is_empty() { captured.clone() } else { tables.iter().map(find).collect::<Result<_, _>>()? };
-        let selections: Vec<_> = tables.iter().map(|table| Selection { table: table.clone(), filter: filter.clone(), part: None }).collect();
+        let tables =
+            if tables.is_empty() { captured.clone() } else { tables.iter().map(find).collect::<Result<_, _>>()? };
+        let selections: Vec<_> =
+            tables.iter().map(|table| Selection { table: table.clone(), filter: filter.clone(), part: None }).collect();
         // A condition that cannot work is refused now, rather than stored and retried for ever.
         for selection in selections.iter().filter(|_| filter.is_some()) {
             if chain.tables.plan(selection, None).await?.is_some_and(|plan| plan.table().key.is_empty()) {
@@ -88,13 +97,22 @@ impl SourceHandle {
             }
         }
         let (owner, sinks) = (chain.owner.clone(), self.sinks(sink)?);
-        let duties = chain.shared.coordinator.ask(|reply| recovery::Message::Snapshot(owner, selections, sinks, reply)).await??;
+        let duties = chain
+            .shared
+            .coordinator
+            .ask(|reply| recovery::Message::Snapshot(owner, selections, sinks, reply))
+            .await??;
         start_snapshots(&chain, duties).await?;
         Ok(tables)
     }
 
     /// Tries held tables again, having skipped some events if `release` says so. Returns what it released.
-    pub fn release(&self, table: Option<&str>, sink: Option<&str>, mut release: Release) -> Result<Vec<(String, TableName)>, Refusal> {
+    pub fn release(
+        &self,
+        table: Option<&str>,
+        sink: Option<&str>,
+        mut release: Release,
+    ) -> Result<Vec<(String, TableName)>, Refusal> {
         let (chain, sinks) = (self.running()?, self.sinks(sink)?);
         let mut holds = chain.live.lock().holds.clone();
         holds.retain(|(sink, _), _| sinks.contains(sink));
@@ -102,7 +120,9 @@ impl SourceHandle {
             let table = find_table(&holds.keys().map(|(_, table)| table.clone()).collect::<Vec<_>>(), name, "held")?;
             holds.retain(|(_, held), _| *held == table);
         }
-        if let Some(((_, table), hold)) = holds.iter().find(|(_, hold)| release.skip > 0 && hold.kind != HoldKind::Undeliverable) {
+        if let Some(((_, table), hold)) =
+            holds.iter().find(|(_, hold)| release.skip > 0 && hold.kind != HoldKind::Undeliverable)
+        {
             return Err(Refusal(format!("skipping would not help {table}, which is held because {}", hold.cause)));
         }
         release.tables = holds.into_keys().map(|(sink, table)| (chain.spec.sinks[sink].name.clone(), table)).collect();
@@ -112,7 +132,12 @@ impl SourceHandle {
     }
 
     /// Settles the gap that halted the source, or else its tables' gaps. Returns those tables.
-    pub async fn recover(&self, action: GapPolicy, from: Option<&str>, table: Option<&str>) -> Result<Vec<TableName>, Refusal> {
+    pub async fn recover(
+        &self,
+        action: GapPolicy,
+        from: Option<&str>,
+        table: Option<&str>,
+    ) -> Result<Vec<TableName>, Refusal> {
         let from = from.map(|text| self.slot.spec.source.parse_position(text)).transpose()?;
         if let (Phase::Halted, _, Some(Fault { kind: FaultKind::Gap, .. })) = self.supervision.state() {
             if table.is_some() {
@@ -134,10 +159,17 @@ impl SourceHandle {
             return Err(Refusal("a position settles a gap in the whole log, and this one is in single tables".into()));
         }
         let (owner, settled) = (chain.owner.clone(), tables.clone());
-        let mut duties = chain.shared.coordinator.ask(|reply| recovery::Message::SettleGaps(owner, settled, action, reply)).await??;
+        let mut duties = chain
+            .shared
+            .coordinator
+            .ask(|reply| recovery::Message::SettleGaps(owner, settled, action, reply))
+            .await??;
         chain.live.lock().table_gaps = std::mem::take(&mut duties.table_gaps);
-        let everywhere = chain.spec.sinks.iter().flat_map(|sink| tables.iter().map(|table| (sink.name.clone(), table.clone())));
-        chain.assembler.send(assembler::Message::Release(Release { tables: everywhere.collect(), ..Release::default() }));
+        let everywhere =
+            chain.spec.sinks.iter().flat_map(|sink| tables.iter().map(|table| (sink.name.clone(), table.clone())));
+        chain
+            .assembler
+            .send(assembler::Message::Release(Release { tables: everywhere.collect(), ..Release::default() }));
         start_snapshots(&chain, duties).await?;
         Ok(tables)
     }
@@ -150,7 +182,8 @@ impl SourceHandle {
 
     fn sinks(&self, name: Option<&str>) -> Result<Vec<usize>, Refusal> {
         let sinks = &self.slot.spec.sinks;
-        let chosen: Vec<_> = (0..sinks.len()).filter(|&sink| name.is_none_or(|name| sinks[sink].name == name)).collect();
+        let chosen: Vec<_> =
+            (0..sinks.len()).filter(|&sink| name.is_none_or(|name| sinks[sink].name == name)).collect();
         if chosen.is_empty() {
             let names: Vec<_> = sinks.iter().map(|sink| sink.name.as_str()).collect();
             return Err(Refusal(format!("the source {} has no such sink; it has {}", self.name(), names.join(", "))));

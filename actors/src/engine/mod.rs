@@ -35,7 +35,12 @@ impl Engine {
     pub fn start(store: Store, sources: Vec<SourceSpec>, spec: SupervisionSpec) -> Self {
         let handle = |source: SourceSpec| SourceHandle {
             supervision: Supervision::new(&source.name, spec),
-            slot: Arc::new(Slot { spec: Arc::new(source), store: store.for_owner(), decision: Mutex::default(), chain: Mutex::default() }),
+            slot: Arc::new(Slot {
+                spec: Arc::new(source),
+                store: store.for_owner(),
+                decision: Mutex::default(),
+                chain: Mutex::default(),
+            }),
         };
         let sources: Arc<[_]> = sources.into_iter().map(handle).collect();
         let (failed, root_failure) = watch::channel(None);
@@ -74,7 +79,8 @@ impl Engine {
         let stopped = futures_util::future::join_all(self.sources.iter().map(|source| source.stop(timeout))).await;
         self.root.stop();
         self.root_scope.close();
-        let failure = |(source, outcome): (&SourceHandle, Result<(), Fault>)| Some((source.name().to_owned(), outcome.err()?));
+        let failure =
+            |(source, outcome): (&SourceHandle, Result<(), Fault>)| Some((source.name().to_owned(), outcome.err()?));
         self.sources.iter().zip(stopped).filter_map(failure).collect()
     }
 }
@@ -88,12 +94,15 @@ fn launch_shared(store: &Store, sources: &Arc<[SourceHandle]>, generation: Gener
     coordinator.address().spawn(async move {
         store.wait_for_revoked().await?;
         let shared = Shared {
-            registry: Mailbox::new(&scope, ActorKind::SchemaRegistry, ROOT).start(SchemaRegistry { store: store.clone() }),
+            registry: Mailbox::new(&scope, ActorKind::SchemaRegistry, ROOT)
+                .start(SchemaRegistry { store: store.clone() }),
             coordinator: coordinator.start(RecoveryCoordinator::new(store)),
         };
         for source in sources.iter() {
             let (slot, shared) = (source.slot.clone(), shared.clone());
-            source.supervision.start(&scope, Arc::new(move |generation| chain::launch(slot.clone(), shared.clone(), generation)));
+            source
+                .supervision
+                .start(&scope, Arc::new(move |generation| chain::launch(slot.clone(), shared.clone(), generation)));
         }
         generation.up();
         Ok(())

@@ -18,16 +18,21 @@ impl SourceHandle {
         let (state, breaker, error) = self.supervision.state();
         let chain = self.chain();
         let (flow, problems) = chain.as_deref().map(|chain| (flow(chain), problems(chain))).unwrap_or_default();
-        let sinks_answered = chain.as_ref().is_some_and(|chain| chain.sinks.iter().all(|sink| sink.probed.load(Relaxed)));
+        let sinks_answered =
+            chain.as_ref().is_some_and(|chain| chain.sinks.iter().all(|sink| sink.probed.load(Relaxed)));
         let is_spooling = flow.sinks.iter().any(|sink| sink.spooled_events > 0);
         let health = match state {
             Phase::Halted | Phase::Stopped => Health::Stopped,
-            Phase::Running if sinks_answered && problems.is_empty() && flow.held.is_empty() && !is_spooling => Health::Healthy,
+            Phase::Running if sinks_answered && problems.is_empty() && flow.held.is_empty() && !is_spooling => {
+                Health::Healthy
+            }
             _ => Health::Degraded,
         };
+        let is_stuck =
+            chain.as_ref().is_some_and(|chain| chain.live.lock().problems.values().any(|fault| !fault.is_transient()));
         let notes = chain.map(|chain| chain.live.lock().notes.clone()).unwrap_or_default();
         let (name, restarts) = (self.name().to_owned(), self.supervision.restarts());
-        SourceReport { name, health, state, breaker, restarts, error, problems, notes, flow }
+        SourceReport { name, health, state, breaker, restarts, error, problems, is_stuck, notes, flow }
     }
 }
 
@@ -40,7 +45,8 @@ fn problems(chain: &Chain) -> Vec<Fault> {
             problems.push(Fault::transient(format!("sink {}: changes have waited over {waited:?} for it", sink.name)));
         }
     }
-    problems.extend(figures.refused.iter().map(|(table, why)| Fault::definite(format!("{table} is not captured: {why}"))));
+    problems
+        .extend(figures.refused.iter().map(|(table, why)| Fault::definite(format!("{table} is not captured: {why}"))));
     problems.extend(figures.table_gaps.iter().map(|(table, why)| Fault::gap(format!("{table} has a gap: {why}"))));
     problems
 }
@@ -49,7 +55,8 @@ fn flow(chain: &Chain) -> FlowReport {
     let max_retained_log_bytes = chain.max_retained_log();
     let (figures, show) = (chain.live.lock(), |position| chain.spec.source.show_position(position));
     let (mut sinks, mut held, mut delivered) = (Vec::new(), Vec::new(), u64::MAX);
-    let mut lag = figures.delay.filter(|(_, at)| at.elapsed() < DELAY_IS_CURRENT).map_or(Duration::ZERO, |(delay, _)| delay);
+    let mut lag =
+        figures.delay.filter(|(_, at)| at.elapsed() < DELAY_IS_CURRENT).map_or(Duration::ZERO, |(delay, _)| delay);
     let mut buffered = chain.log_credits.used() + chain.replay_credits.used() + chain.snapshot_credits.used();
     for (index, (sink, state)) in chain.spec.sinks.iter().zip(&chain.sinks).enumerate() {
         let (queues, position) = (state.spool.totals(), state.ledger.position().commit);

@@ -232,7 +232,8 @@ impl Batch {
     ) {
         let synthetic = Transaction { commit, commit_time_us: super::now_us(), synthetic: true, ..Default::default() };
         let (table, transaction) = (self.table_index(table), self.transaction_index(&synthetic));
-        let change = |(index, after)| Change { operation, table, transaction, offset: unique, index, before: None, after };
+        let change =
+            |(index, after)| Change { operation, table, transaction, offset: unique, index, before: None, after };
         self.changes.extend((0..).zip(rows).map(change));
     }
 

@@ -91,7 +91,8 @@ impl Encoders {
         let is_current = |compiled: &Compiled| Arc::ptr_eq(&compiled.table, table) || compiled.table == *table;
         if !self.tables.get(&table.name).is_some_and(is_current) {
             let sink = &self.spec.sinks[self.sink];
-            let labels = [("source", self.spec.name.clone()), ("sink", sink.name.clone()), ("table", table.name.to_string())];
+            let labels =
+                [("source", self.spec.name.clone()), ("sink", sink.name.clone()), ("table", table.name.to_string())];
             let compiled = Compiled {
                 table: table.clone(),
                 encoder: sink.format.encoder(table),
@@ -122,7 +123,12 @@ impl Encoders {
 
 /// Appends all of the event's records, or none.
 #[inline]
-fn encode_one(encoder: &mut dyn Encoder, event: Event<'_>, outlet: &dyn Outlet, out: &mut Records) -> Result<(), Obstacle> {
+fn encode_one(
+    encoder: &mut dyn Encoder,
+    event: Event<'_>,
+    outlet: &dyn Outlet,
+    out: &mut Records,
+) -> Result<(), Obstacle> {
     let (bytes, headers, records) = (out.bytes.len(), out.headers.len(), out.records.len());
     let outcome = encoder.encode(event, out).map_err(|cause| Obstacle { cause, record_bytes: None }).and_then(|()| {
         let admitted = out.records[records..].iter().try_for_each(|record| outlet.admit(out, record));

@@ -82,7 +82,8 @@ impl Holds {
     pub fn meet(&mut self, task: &mut Task, Obstacle { cause, record_bytes }: Obstacle) {
         let event = task.unsent().next().expect("an obstacle is an unsent row");
         let table = event.table().name.clone();
-        let skip = self.skips.get_mut(&table).filter(|skip| task.was_held() && skip.remaining > 0 && skip.cause == cause.0);
+        let skip =
+            self.skips.get_mut(&table).filter(|skip| task.was_held() && skip.remaining > 0 && skip.cause == cause.0);
         let Some(skip) = skip else { return self.hold(event, HoldKind::Undeliverable, cause.0, record_bytes) };
         skip.remaining -= 1;
 
@@ -125,7 +126,8 @@ impl Holds {
 fn show_key(event: Event<'_>) -> Option<String> {
     let (table, row) = (event.table(), event.keyed_row()?);
     let show = |&column: &usize| {
-        let value = if let Cell::Value(value) = row.cell(column) { String::from_utf8_lossy(value) } else { "null".into() };
+        let value =
+            if let Cell::Value(value) = row.cell(column) { String::from_utf8_lossy(value) } else { "null".into() };
         format!("{}={}", table.columns[column].name, value.chars().take(MAX_KEY_CHARS).collect::<String>())
     };
     (!table.key.is_empty()).then(|| table.key.iter().map(show).collect::<Vec<_>>().join(", "))

@@ -40,7 +40,10 @@ const RECORD_OVERHEAD_BYTES: usize = 256;
 pub(crate) enum Message {
     Work(Work),
     Opened(Result<Opened, Fault>),
-    Settled { flight: u64, outcome: Result<(), Fault> },
+    Settled {
+        flight: u64,
+        outcome: Result<(), Fault>,
+    },
     Release(Release),
     /// Answers once all is delivered, or spooled if the sink is in trouble.
     Drain(Reply<()>),
@@ -295,7 +298,9 @@ impl Publisher {
             return Ok(());
         }
         self.spooling = true;
-        if let Some(first) = self.waiting.front().filter(|_| self.unloaded.back().is_none_or(|last| last.queue != self.backlog)) {
+        if let Some(first) =
+            self.waiting.front().filter(|_| self.unloaded.back().is_none_or(|last| last.queue != self.backlog))
+        {
             self.unloaded.push_back(Unloaded { queue: self.backlog.clone(), next_sequence: first.sequence });
         }
         let (state, mut edit, mut tickets) = (&self.chain.sinks[self.sink], Edit::default(), Vec::new());
@@ -311,7 +316,11 @@ impl Publisher {
     /// Whether another sink, or another topic of this one, could go on if this Publisher gave back its credits.
     fn holds_others_up(&self) -> bool {
         self.chain.sinks.iter().enumerate().any(|(index, sink)| {
-            let could_go_on = if index == self.sink { self.opener.topic().is_some() } else { sink.blocked_publishers.load(Relaxed) == 0 };
+            let could_go_on = if index == self.sink {
+                self.opener.topic().is_some()
+            } else {
+                sink.blocked_publishers.load(Relaxed) == 0
+            };
             could_go_on && !sink.unreachable.load(Relaxed)
         })
     }

@@ -45,7 +45,8 @@ impl Opener {
     /// The outlet if it is open. Otherwise a [`Message::Opened`] will come.
     pub fn outlet(&mut self) -> Option<&mut dyn Outlet> {
         if self.outlet.is_none() && !std::mem::replace(&mut self.opening, true) {
-            let (chain, sink, topic, accept) = (self.chain.clone(), self.sink, self.topic.clone(), self.accept_partitions);
+            let (chain, sink, topic, accept) =
+                (self.chain.clone(), self.sink, self.topic.clone(), self.accept_partitions);
             // A failed attempt costs a sink little, so the wait stays short.
             let wait = if self.has_failed() { backoff(self.failures.min(3)) } else { Duration::ZERO };
             self.address.post(async move {
@@ -95,13 +96,15 @@ impl Opener {
 
 async fn open(chain: &Chain, sink: usize, topic: Option<String>, accept: bool) -> Result<Opened, Fault> {
     let outlet = chain.sinks[sink].connection.open(topic.as_deref()).await?;
-    let Some((topic, partitions)) = topic.zip(outlet.partitions()) else { return Ok(Opened { outlet, repartitioned: None }) };
+    let Some((topic, partitions)) = topic.zip(outlet.partitions()) else {
+        return Ok(Opened { outlet, repartitioned: None });
+    };
     let key = Key::new(&chain.spec.name, Kind::Partitions).text(&chain.spec.sinks[sink].name).text(&topic);
     let compare = move |store: &Store| match store.get::<u32>(&key)? {
         Some(known) if known == partitions => Ok(None),
-        Some(known) if !accept => {
-            Ok(Some(format!("the topic {topic} has gone from {known} to {partitions} partitions, which would reorder its keys")))
-        }
+        Some(known) if !accept => Ok(Some(format!(
+            "the topic {topic} has gone from {known} to {partitions} partitions, which would reorder its keys"
+        ))),
         _ => {
             let mut writes = Writes::default();
             writes.put(key, &partitions);

@@ -123,7 +123,8 @@ impl Spool {
         let mut queues = self.totals.lock();
         for entry in edit.removed {
             let totals = queues.get_mut(&entry.queue).expect("an entry is counted before it is removed");
-            *totals = Totals { events: totals.events - entry.events, bytes: totals.bytes - entry.bytes, floor: entry.floor };
+            *totals =
+                Totals { events: totals.events - entry.events, bytes: totals.bytes - entry.bytes, floor: entry.floor };
             if totals.events == 0 {
                 queues.remove(&entry.queue);
                 self.store.reclaim();
@@ -136,7 +137,8 @@ impl Spool {
     pub(super) async fn load(&self, queue: &Queue, sequence: u64) -> Result<Option<(Entry, Batch)>, Fault> {
         let prefix = self.key(queue);
         let load = move |store: &Store| {
-            let Some(entry) = store.scan_from::<Entry>(&prefix, &prefix.clone().number(sequence)).next().transpose()? else {
+            let Some(entry) = store.scan_from::<Entry>(&prefix, &prefix.clone().number(sequence)).next().transpose()?
+            else {
                 return Ok(None);
             };
             let batch = store.batch(&prefix.number(entry.sequence))?;

@@ -50,7 +50,17 @@ impl From<Work> for Task {
 
 impl Task {
     fn new(funded: Arc<Funded>, rows: Vec<u32>, sequence: u64, floor: u64, home: Home) -> Self {
-        Self { funded, rows, delivered: 0, sent: 0, diverted: Vec::new(), skipped: Writes::default(), sequence, floor, home }
+        Self {
+            funded,
+            rows,
+            delivered: 0,
+            sent: 0,
+            diverted: Vec::new(),
+            skipped: Writes::default(),
+            sequence,
+            floor,
+            home,
+        }
     }
 
     pub fn from_spool(entry: Entry, funded: Funded) -> Self {

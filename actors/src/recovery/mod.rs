@@ -96,7 +96,9 @@ impl Role for RecoveryCoordinator {
                 }
                 self.answer(&owner, reply, |store, spec| begin(store, spec, start)).await
             }
-            Message::Survey(owner, survey, reply) => self.plan(&owner, reply, move |plan| plan.survey(&survey, None)).await,
+            Message::Survey(owner, survey, reply) => {
+                self.plan(&owner, reply, move |plan| plan.survey(&survey, None)).await
+            }
             Message::Snapshot(owner, selections, sinks, reply) => {
                 self.plan(&owner, reply, move |plan| {
                     selections.into_iter().for_each(|selection| plan.snapshot(selection, false, sinks.clone()));

@@ -11,7 +11,8 @@ pub(super) async fn pass(kind: ActorKind) {
     use std::path::PathBuf;
     use std::sync::LazyLock;
 
-    static FOLDER: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::var_os("WAKELINE_FAILPOINTS").map(Into::into));
+    static FOLDER: LazyLock<Option<PathBuf>> =
+        LazyLock::new(|| std::env::var_os("WAKELINE_FAILPOINTS").map(Into::into));
     let Some(folder) = &*FOLDER else { return };
     let file = folder.join(format!("{kind:?}"));
     let Ok(action) = std::fs::read_to_string(&file) else { return };

@@ -19,13 +19,18 @@ const CHUNK_BYTES: u64 = 16 << 20;
 const FIRST_UNITS: u64 = 16;
 const MAX_UNITS: u64 = 8192;
 
+struct Seen {
+    latest: Arc<dyn Visibility>,
+    /// For each chunk under way, what the latest was when it began.
+    under_way: BTreeMap<u64, Arc<dyn Visibility>>,
+}
+
 struct State {
     job: Job,
     unclaimed: VecDeque<(String, Range<u64>)>,
     units_per_chunk: u64,
-    /// The latest that a chunk saw, and for each chunk under way what the latest was when it began.
     /// `None` at a seam, where no keys are noted.
-    visibility: Option<(Arc<dyn Visibility>, BTreeMap<u64, Arc<dyn Visibility>>)>,
+    seen: Option<Seen>,
     /// A chunk did not finish, so the attempt ends with those under way.
     interrupted: bool,
 }
@@ -46,8 +51,12 @@ impl<'a> Chunks<'a> {
     pub fn new(run: &'a Run, plan: &'a dyn Plan, job: Job, settled: Option<Arc<dyn Visibility>>) -> Self {
         let unclaimed = job.unread().map(|(part, units)| (part.clone(), units.clone())).collect();
         let units_per_chunk = if run.chain().spec.snapshot_rate.is_some() { 1 } else { FIRST_UNITS };
-        let visibility = settled.map(|settled| (settled, BTreeMap::new()));
-        Self { run, plan, state: RefCell::new(State { job, unclaimed, units_per_chunk, visibility, interrupted: false }) }
+        let seen = settled.map(|latest| Seen { latest, under_way: BTreeMap::new() });
+        Self {
+            run,
+            plan,
+            state: RefCell::new(State { job, unclaimed, units_per_chunk, seen, interrupted: false }),
+        }
     }
 
     pub async fn read(&self) -> Result<(), Fault> {
@@ -83,7 +92,8 @@ impl<'a> Chunks<'a> {
 
     fn has_more(&self) -> bool {
         let state = self.state.borrow();
-        let called_off = state.interrupted || self.run.attempt.broken.load(Relaxed) || self.run.desk.draining.load(Relaxed);
+        let called_off =
+            state.interrupted || self.run.attempt.broken.load(Relaxed) || self.run.desk.draining.load(Relaxed);
         !called_off && !state.unclaimed.is_empty()
     }
 
@@ -98,7 +108,7 @@ impl<'a> Chunks<'a> {
             state.unclaimed.push_front((part.clone(), end..units.end));
         }
         let number = unique_id();
-        if let Some((latest, under_way)) = &mut state.visibility {
+        if let Some(Seen { latest, under_way }) = &mut state.seen {
             under_way.insert(number, latest.clone());
         }
         Some((number, part, units.start..end))
@@ -107,16 +117,23 @@ impl<'a> Chunks<'a> {
     /// `None` if it had to give way.
     async fn pass_on(&self, Chunk { after, visibility, mut rows, obstructs }: Chunk) -> Result<Option<Size>, Fault> {
         let (run, credits) = (self.run, &self.run.chain().snapshot_credits);
-        if let Some((latest, _)) = &mut self.state.borrow_mut().visibility {
+        if let Some(Seen { latest, .. }) = &mut self.state.borrow_mut().seen {
             *latest = visibility.clone();
         }
         let reading = async {
-            let (mut size, mut batch, mut row_ids, mut has_more) = (Size::default(), Batch::default(), Vec::new(), true);
+            let (mut size, mut batch, mut row_ids, mut has_more) =
+                (Size::default(), Batch::default(), Vec::new(), true);
             while has_more {
                 credits.room().await;
                 has_more = rows.next(&mut batch, &mut row_ids).await?;
                 size = Size { rows: size.rows + row_ids.len() as u64, bytes: size.bytes + batch.bytes() as u64 };
-                batch.push_synthetic(self.plan.table(), Operation::Snapshot, after, unique_id(), row_ids.drain(..).map(Some));
+                batch.push_synthetic(
+                    self.plan.table(),
+                    Operation::Snapshot,
+                    after,
+                    unique_id(),
+                    row_ids.drain(..).map(Some),
+                );
                 run.send(after, Step::Rows(credits.fund(batch.take()), visibility.clone()));
                 tokio::task::yield_now().await;
             }
@@ -147,7 +164,7 @@ impl<'a> Chunks<'a> {
         state.job.mark_read(part, units, size.rows);
         run.show(&state.job, "reading");
         run.send(0, Step::Progress(state.job.clone()));
-        if let Some((latest, under_way)) = &mut state.visibility {
+        if let Some(Seen { latest, under_way }) = &mut state.seen {
             under_way.remove(&number);
             run.send(0, Step::Settled(under_way.values().next().unwrap_or(latest).clone()));
         }

@@ -41,7 +41,8 @@ impl Job {
     pub fn lay_out(&mut self, planned: Vec<(String, u64)>) {
         let mut known = self.parts.take().unwrap_or_default();
         let part = |(name, length): (String, u64)| {
-            let whole = || Part { length, unread: std::iter::once(0..length).filter(|units| !units.is_empty()).collect() };
+            let whole =
+                || Part { length, unread: std::iter::once(0..length).filter(|units| !units.is_empty()).collect() };
             let part = known.remove(&name).unwrap_or_else(whole);
             (name, part)
         };
@@ -55,7 +56,8 @@ impl Job {
     pub fn mark_read(&mut self, part: &str, read: &Range<u64>, rows: u64) {
         self.rows += rows;
         if let Some(part) = self.parts.as_mut().and_then(|parts| parts.get_mut(part)) {
-            let around = |units: &Range<u64>| [units.start..units.end.min(read.start), units.start.max(read.end)..units.end];
+            let around =
+                |units: &Range<u64>| [units.start..units.end.min(read.start), units.start.max(read.end)..units.end];
             part.unread = part.unread.iter().flat_map(around).filter(|units| !units.is_empty()).collect();
         }
     }

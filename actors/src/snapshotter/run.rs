@@ -8,6 +8,7 @@ use tokio::sync::{OwnedRwLockWriteGuard, Semaphore};
 
 use super::chunks::Chunks;
 use super::{Desk, Job};
+use crate::Fault;
 use crate::assembler::{self, Attempt, Step};
 use crate::chain::Chain;
 use crate::model::{Batch, Operation, Table, unique_id};
@@ -15,7 +16,6 @@ use crate::recovery::Addressed;
 use crate::source::{Plan, Seam, Visibility};
 use crate::status::SnapshotReport;
 use crate::supervisor::backoff;
-use crate::Fault;
 
 /// The view that came with the connection. Nothing has been streamed since.
 pub(super) struct FirstSeam {
@@ -36,7 +36,13 @@ impl Run {
     pub fn start(desk: Arc<Desk>, Addressed { duty: job, sinks }: Addressed<Job>, first_seam: Option<Arc<FirstSeam>>) {
         let (chain, table) = (desk.chain.clone(), job.selection.table.clone());
         let names = sinks.iter().map(|&sink| chain.spec.sinks[sink].name.clone()).collect();
-        let report = SnapshotReport { table: table.to_string(), sinks: names, state: "queued".into(), rows: job.rows, done: job.done() };
+        let report = SnapshotReport {
+            table: table.to_string(),
+            sinks: names,
+            state: "queued".into(),
+            rows: job.rows,
+            done: job.done(),
+        };
         let run = Self { desk, attempt: new_attempt(&job, sinks), job, report_id: unique_id() };
         chain.live.lock().snapshots.insert((table, run.report_id), report);
         if let Some(first) = &first_seam {
@@ -203,7 +209,8 @@ impl Run {
     }
 
     pub fn show(&self, job: &Job, state: &str) {
-        if let Some(report) = self.chain().live.lock().snapshots.get_mut(&(job.selection.table.clone(), self.report_id)) {
+        if let Some(report) = self.chain().live.lock().snapshots.get_mut(&(job.selection.table.clone(), self.report_id))
+        {
             (report.state, report.rows, report.done) = (state.to_owned(), job.rows, job.done());
         }
     }

@@ -56,7 +56,9 @@ impl Store {
         let shown = folder.display();
         // It holds rows, so it is private.
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| {
-            Fault::definite(format!("cannot create the state folder {shown}: {error}. Point `state_dir` at a writable folder"))
+            Fault::definite(format!(
+                "cannot create the state folder {shown}: {error}. Point `state_dir` at a writable folder"
+            ))
         })?;
         let (values, batches) = options();
         let families = [(rocksdb::DEFAULT_COLUMN_FAMILY_NAME, values.clone()), (BATCHES, batches)];
@@ -67,7 +69,8 @@ impl Store {
                 format!("cannot open the state folder {shown}: {error}. Check `state_dir`, its permissions and its disk")
             })
         })?;
-        let database = Database { db, folder: folder.to_owned(), min_free_bytes, reclaim_is_due: AtomicBool::new(false) };
+        let database =
+            Database { db, folder: folder.to_owned(), min_free_bytes, reclaim_is_due: AtomicBool::new(false) };
         let store = Self { database: Arc::new(database), revoked: Arc::default(), writing: Arc::default() };
         match store.get::<u32>(&Key::format_version())? {
             Some(FORMAT_VERSION) => {}

@@ -155,7 +155,8 @@ impl Supervision {
             Phase::Halted => "halted",
             Phase::Stopped => "stopped",
         };
-        let own = record.supervisor.iter().map(|supervisor| report(&supervisor.probe, phase, last_error(&supervisor.probe)));
+        let own =
+            record.supervisor.iter().map(|supervisor| report(&supervisor.probe, phase, last_error(&supervisor.probe)));
         let mut reports: Vec<_> = own.collect();
         if let Some(scope) = &record.scope {
             for probe in scope.probes().iter().filter(|probe| probe.kind != ActorKind::Supervisor) {

@@ -43,7 +43,7 @@ impl Schemas {
             return schemas;
         }
 
-        let topic = schema_name(&format!("{}.{}", origin.name, table.name));
+        let topic = crate::format::topic::sanitize(&format!("{}.{}", origin.name, table.name));
         table.key.iter().for_each(|&column| fields[column].1.optional = false);
         let key = Kind::structure(table.key.iter().map(|&column| fields[column].clone())).required();
         schemas.key = opening(Schema { name: Some(format!("{topic}.Key")), ..key });
@@ -92,12 +92,6 @@ fn may_hold_null(array: Cell) -> bool {
 
 fn opening(schema: Schema) -> String {
     format!(r#"{{"schema":{schema},"payload":"#)
-}
-
-/// Debezium names schemas after its default topic, where each UTF-16 unit that Kafka refuses has become `_`.
-fn schema_name(topic: &str) -> String {
-    let allowed = |character: &char| character.is_ascii_alphanumeric() || matches!(character, '.' | '_' | '-');
-    topic.encode_utf16().map(|unit| char::from_u32(unit.into()).filter(allowed).unwrap_or('_')).collect()
 }
 
 fn envelope(origin: &SourceInfo, topic: &str, columns: Vec<(String, Schema)>) -> Schema {

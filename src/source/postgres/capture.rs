@@ -68,13 +68,20 @@ impl Settings {
     pub fn alter_publication<'a>(&self, inventory: &Inventory, verb: &str, table: &'a Listed) -> Action<'a> {
         let sql = format!("ALTER PUBLICATION {} {verb} TABLE {};", quote_name(&self.publication), table_list(&[table]));
         let owns_publication = inventory.publication.as_ref().is_some_and(|publication| publication.is_ours_to_alter);
-        Action { table, sql, is_allowed: owns_publication && !inventory.is_standby && (table.is_owned || verb == "DROP") }
+        Action {
+            table,
+            sql,
+            is_allowed: owns_publication && !inventory.is_standby && (table.is_owned || verb == "DROP"),
+        }
     }
 
     /// Why the publication cannot serve, if it leaves out a kind of change that the config does not skip.
     pub fn lacking_operations(&self, inventory: &Inventory) -> Option<String> {
         let lacks = inventory.publication.iter().flat_map(|publication| &publication.lacks);
-        let lacks: Vec<_> = lacks.filter(|&lacked| !self.skip_operations.iter().any(|skipped| skipped.name() == lacked)).cloned().collect();
+        let lacks: Vec<_> = lacks
+            .filter(|&lacked| !self.skip_operations.iter().any(|skipped| skipped.name() == lacked))
+            .cloned()
+            .collect();
         (!lacks.is_empty()).then(|| {
             format!(
                 "the publication {0} does not publish {1}. List that in `skip_operations`, or run: \
@@ -120,14 +127,23 @@ pub fn plan<'a>(settings: &Settings, inventory: &'a Inventory) -> Capture<'a> {
         if via_root && inventory.ancestors(table).any(is_wanted) {
             continue;
         }
-        if let Some(root) = inventory.ancestors(table).find(|above| via_root && !managed && above.membership.is_some()) {
-            refuse(format!("its changes are published as those of {}, which `tables` does not match", root.name()), None);
+        if let Some(root) = inventory.ancestors(table).find(|above| via_root && !managed && above.membership.is_some())
+        {
+            refuse(
+                format!("its changes are published as those of {}, which `tables` does not match", root.name()),
+                None,
+            );
         } else if !via_root && table.kind == 'p' {
             if !inventory.leaves(table).all(is_wanted) {
-                let remedy = format!("ALTER PUBLICATION {} SET (publish_via_partition_root = true);", quote_name(&settings.publication));
+                let remedy = format!(
+                    "ALTER PUBLICATION {} SET (publish_via_partition_root = true);",
+                    quote_name(&settings.publication)
+                );
                 refuse("the publication sends its changes under its partitions' names".into(), Some(remedy));
             }
-        } else if let Some((cause, remedy)) = obstacle(settings, inventory, table, !managed && membership(table).is_some()) {
+        } else if let Some((cause, remedy)) =
+            obstacle(settings, inventory, table, !managed && membership(table).is_some())
+        {
             refuse(cause, remedy);
             capture.surplus.extend((managed && is_listed).then_some(table));
         } else {
@@ -135,7 +151,8 @@ pub fn plan<'a>(settings: &Settings, inventory: &'a Inventory) -> Capture<'a> {
                 Some(membership) => capture.captured.push((table, membership)),
                 None => capture.missing.push(table),
             }
-            let to_set = inventory.tree(table).into_iter().filter(|part| settings.full_identity && part.identity != 'f');
+            let to_set =
+                inventory.tree(table).into_iter().filter(|part| settings.full_identity && part.identity != 'f');
             capture.identities.extend(to_set.map(|part| Action {
                 table,
                 sql: set_full_identity(part),
@@ -155,10 +172,16 @@ pub fn has_identity(table: &Listed) -> bool {
 }
 
 /// Why the table must not be captured. If someone else published it, any harm to its writes is not ours to judge.
-fn obstacle(settings: &Settings, inventory: &Inventory, table: &Listed, published_by_others: bool) -> Option<(String, Option<String>)> {
+fn obstacle(
+    settings: &Settings,
+    inventory: &Inventory,
+    table: &Listed,
+    published_by_others: bool,
+) -> Option<(String, Option<String>)> {
     let publishes_stored = inventory.publishes_stored_columns();
     let any_unpublished = |kinds: &str| kinds.contains('v') || (kinds.contains('s') && !publishes_stored);
-    let subject = |part: &Listed| if part.oid == table.oid { "it".to_owned() } else { format!("its partition {}", part.name()) };
+    let subject =
+        |part: &Listed| if part.oid == table.oid { "it".to_owned() } else { format!("its partition {}", part.name()) };
     let mut keyless = Vec::new();
     for part in inventory.leaves(table) {
         let is_full = part.identity == 'f' || settings.full_identity;
@@ -168,25 +191,37 @@ fn obstacle(settings: &Settings, inventory: &Inventory, table: &Listed, publishe
             let remedy = format!("ALTER TABLE {} SET LOGGED;", part.quoted());
             return Some((format!("{} is unlogged", subject(part)), Some(remedy)));
         } else if any_unpublished(&part.generated_in_identity) {
-            return Some((format!("{} has a generated column in its key, which the log does not carry", subject(part)), None));
+            return Some((
+                format!("{} has a generated column in its key, which the log does not carry", subject(part)),
+                None,
+            ));
         } else if published_by_others {
             continue;
         } else if inventory.version >= 18 && is_full && any_unpublished(&part.generated) {
             let cause = "has REPLICA IDENTITY FULL and a generated column that cannot be published, so its UPDATE and DELETE would fail";
-            let remedy = (!part.primary_key.is_empty() && !settings.full_identity).then(|| format!("ALTER TABLE {} REPLICA IDENTITY DEFAULT;", part.quoted()));
+            let remedy = (!part.primary_key.is_empty() && !settings.full_identity)
+                .then(|| format!("ALTER TABLE {} REPLICA IDENTITY DEFAULT;", part.quoted()));
             return Some((format!("{} {cause}", subject(part)), remedy));
         } else if !is_full && !has_identity(part) {
             keyless.push(part);
         }
     }
     // Old rows go out under the root's identity, so a partition must log at least those columns.
-    let differs = |part: &&Listed| table.has_identity_index && table.identity != 'n' && part.identity == 'i' && table.identity != 'i';
+    let differs = |part: &&Listed| {
+        table.has_identity_index && table.identity != 'n' && part.identity == 'i' && table.identity != 'i'
+    };
     if let Some(part) = inventory.leaves(table).find(differs).filter(|_| !settings.full_identity) {
-        return Some((format!("{} has another replica identity, so its deletes would lack the key", subject(part)), Some(set_full_identity(part))));
+        return Some((
+            format!("{} has another replica identity, so its deletes would lack the key", subject(part)),
+            Some(set_full_identity(part)),
+        ));
     }
-    let root = Some(table).filter(|root| root.kind == 'p' && !has_identity(root) && !settings.full_identity && !published_by_others);
+    let root = Some(table)
+        .filter(|root| root.kind == 'p' && !has_identity(root) && !settings.full_identity && !published_by_others);
     let Some(first) = keyless.first() else {
-        return root.map(|root| ("it has no replica identity, so its deletes would not say which row".into(), Some(set_full_identity(root))));
+        return root.map(|root| {
+            ("it has no replica identity, so its deletes would not say which row".into(), Some(set_full_identity(root)))
+        });
     };
     let remedy = root.into_iter().chain(keyless.iter().copied()).map(set_full_identity).collect::<Vec<_>>().join(" ");
     let cause = "has no primary key or other replica identity that PostgreSQL can use, so publishing it would make its UPDATE and DELETE fail";

@@ -31,7 +31,10 @@ pub async fn server_obstacles(connection: &mut Connection, info: &ConnInfo) -> R
         );
     }
     if connection.is_standby && connection.version < 16 {
-        obstacles.push("the server is a standby, which can stream changes only from PostgreSQL 16 on. Point `url` at the primary".into());
+        obstacles.push(
+            "the server is a standby, which can stream changes only from PostgreSQL 16 on. Point `url` at the primary"
+                .into(),
+        );
     }
     Ok(obstacles)
 }
@@ -45,18 +48,27 @@ pub async fn check(settings: &Settings, reads_tables: bool) -> Result<Vec<Findin
     let pool = Pool::open(&settings.conninfo).await?;
     let mut connection = pool.get().await?;
     let mut findings = vec![Severity::Ok.finding(format!("connected to PostgreSQL {} at {}", pool.version, pool.host))];
-    findings.extend(server_obstacles(&mut connection, &pool.info).await?.into_iter().map(|text| Severity::Error.finding(text)));
+    findings.extend(
+        server_obstacles(&mut connection, &pool.info).await?.into_iter().map(|text| Severity::Error.finding(text)),
+    );
     findings.extend(pool.replication().await.err().map(|fault| Severity::Error.finding(fault.message)));
-    findings.extend(check_slot(&mut connection, settings).await.unwrap_or_else(|fault| vec![Severity::Error.finding(fault.message)]));
+    findings.extend(
+        check_slot(&mut connection, settings)
+            .await
+            .unwrap_or_else(|fault| vec![Severity::Error.finding(fault.message)]),
+    );
 
     let inventory = Inventory::load(&mut connection, &settings.publication).await?;
     let capture = capture::plan(settings, &inventory);
     let names: Vec<_> = inventory.tables.iter().map(|table| table.name().to_string()).collect();
     for glob in settings.tables.unmatched(&names) {
-        findings.push(Severity::Warning.finding(format!("no table matches {glob:?} in `tables`. Globs match schema.table, in its own letter case")));
+        findings.push(Severity::Warning.finding(format!(
+            "no table matches {glob:?} in `tables`. Globs match schema.table, in its own letter case"
+        )));
     }
     findings.extend(check_publication(settings, &inventory, &capture));
-    let tables: Vec<_> = capture.captured.iter().map(|(table, _)| *table).chain(capture.missing.iter().copied()).collect();
+    let tables: Vec<_> =
+        capture.captured.iter().map(|(table, _)| *table).chain(capture.missing.iter().copied()).collect();
     findings.extend(check_tables(settings, &inventory, &tables, reads_tables));
     findings.push(Severity::Ok.finding(format!("{} tables can be captured", tables.len())));
     Ok(findings)
@@ -90,23 +102,32 @@ async fn check_slot(connection: &mut Connection, settings: &Settings) -> Result<
 fn check_publication(settings: &Settings, inventory: &Inventory, capture: &Capture) -> Vec<Finding> {
     let mut errors: Vec<_> = settings.lacking_operations(inventory).into_iter().collect();
     errors.extend(capture::explain(settings, &capture.refused));
-    let mut for_owner: Vec<_> = capture.identities.iter().filter(|action| !action.is_allowed).map(|action| action.sql.clone()).collect();
+    let mut for_owner: Vec<_> =
+        capture.identities.iter().filter(|action| !action.is_allowed).map(|action| action.sql.clone()).collect();
     if inventory.publication.is_some() {
         let additions = capture.missing.iter().map(|table| settings.alter_publication(inventory, "ADD", table));
         for_owner.extend(additions.filter(|action| !action.is_allowed).map(|action| action.sql));
-    } else if !inventory.may_create_publication || inventory.is_standby || capture.missing.iter().any(|table| !table.is_owned) {
+    } else if !inventory.may_create_publication
+        || inventory.is_standby
+        || capture.missing.iter().any(|table| !table.is_owned)
+    {
         for_owner.push(settings.create_publication(inventory.version, &capture.missing));
     }
     if !for_owner.is_empty() {
         let place = if inventory.is_standby { ", on the primary" } else { "" };
-        errors.push(format!("wakeline may not publish the tables itself. As their owner{place}, run: {}", for_owner.join(" ")));
+        errors.push(format!(
+            "wakeline may not publish the tables itself. As their owner{place}, run: {}",
+            for_owner.join(" ")
+        ));
     }
     errors.into_iter().map(|text| Severity::Error.finding(text)).collect()
 }
 
 fn check_tables(settings: &Settings, inventory: &Inventory, tables: &[&Listed], reads_tables: bool) -> Vec<Finding> {
     let role = quote_name(&settings.conninfo.user);
-    let those = |is_so: &dyn Fn(&Listed) -> bool| Some(tables.iter().copied().filter(|table| is_so(table)).collect::<Vec<_>>()).filter(|found| !found.is_empty());
+    let those = |is_so: &dyn Fn(&Listed) -> bool| {
+        Some(tables.iter().copied().filter(|table| is_so(table)).collect::<Vec<_>>()).filter(|found| !found.is_empty())
+    };
     let names = |tables: &[&Listed]| some_names(&tables.iter().map(|table| table.name()).collect::<Vec<_>>());
     let mut findings = Vec::new();
     let severity = if reads_tables { Severity::Error } else { Severity::Warning };
@@ -114,18 +135,31 @@ fn check_tables(settings: &Settings, inventory: &Inventory, tables: &[&Listed], 
         let schemas: BTreeSet<_> = unreadable.iter().map(|table| quote_name(&table.name().schema)).collect();
         let quoted: Vec<_> = unreadable.iter().map(|table| table.quoted()).collect();
         let grants = grants(&role, &Vec::from_iter(schemas).join(", "), &quoted.join(", "));
-        findings.push(severity.finding(format!("snapshots and fetches may not read {}. Run: {grants}", names(&unreadable))));
+        findings.push(
+            severity.finding(format!("snapshots and fetches may not read {}. Run: {grants}", names(&unreadable))),
+        );
     }
     if let Some(secured) = those(&|table| table.has_row_security) {
-        let text = format!("row-level security would hide rows of {} from snapshots. Run: ALTER ROLE {role} BYPASSRLS;", names(&secured));
+        let text = format!(
+            "row-level security would hide rows of {} from snapshots. Run: ALTER ROLE {role} BYPASSRLS;",
+            names(&secured)
+        );
         findings.push(severity.finding(text));
     }
     let publishes_stored = inventory.publishes_stored_columns();
-    if let Some(generated) = those(&|table| table.generated.contains('v') || (table.generated.contains('s') && !publishes_stored)) {
-        findings.push(Severity::Warning.finding(format!("the generated columns of {} are not in the log, so no event has them", names(&generated))));
+    if let Some(generated) =
+        those(&|table| table.generated.contains('v') || (table.generated.contains('s') && !publishes_stored))
+    {
+        findings.push(Severity::Warning.finding(format!(
+            "the generated columns of {} are not in the log, so no event has them",
+            names(&generated)
+        )));
     }
     if let Some(partitioned) = those(&|table| table.kind == 'p') {
-        findings.push(Severity::Note.finding(format!("truncating, detaching or dropping one partition of {} sends no events", names(&partitioned))));
+        findings.push(Severity::Note.finding(format!(
+            "truncating, detaching or dropping one partition of {} sends no events",
+            names(&partitioned)
+        )));
     }
     if let Some(keyed) = those(&|table| table.identity != 'f').filter(|_| !settings.full_identity) {
         findings.push(Severity::Note.finding(format!(

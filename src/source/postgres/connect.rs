@@ -50,13 +50,23 @@ pub async fn connect(source: &Postgres, resume: Resume) -> Result<Session, Fault
     if let Some(PastGap::At(position)) = past_gap {
         match existing.as_ref().filter(|_| !needs_new_slot) {
             Some(slot) if (slot.confirmed..=end).contains(&position) => {}
-            Some(slot) => return Err(Fault::gap(format!("the slot can be read from {} to {}, and not at {}", Lsn(slot.confirmed), Lsn(end), Lsn(position)))),
+            Some(slot) => {
+                return Err(Fault::gap(format!(
+                    "the slot can be read from {} to {}, and not at {}",
+                    Lsn(slot.confirmed),
+                    Lsn(end),
+                    Lsn(position)
+                )));
+            }
             None => return Err(Fault::gap(format!("no slot can be read at {}", Lsn(position)))),
         }
     }
 
     // At the first start nothing is lost by stopping, and someone is watching.
-    if known.is_none() && existing.is_none() && let Some(refusal) = capture::explain(settings, &capture::plan(settings, &inventory).refused) {
+    if known.is_none()
+        && existing.is_none()
+        && let Some(refusal) = capture::explain(settings, &capture::plan(settings, &inventory).refused)
+    {
         return Err(Fault::definite(refusal));
     }
     if needs_new_slot && existing.take().is_some() {
@@ -75,7 +85,11 @@ pub async fn connect(source: &Postgres, resume: Resume) -> Result<Session, Fault
         None => {
             let lifetime = Lifetime::Permanent { failover: settings.failover };
             let created = slot::create(&pool, &mut replication, &settings.slot, lifetime, resume.wants_seam).await?;
-            tracing::info!(source = settings.name, "created the slot {}, which keeps WAL until `wakeline drop` removes it", settings.slot);
+            tracing::info!(
+                source = settings.name,
+                "created the slot {}, which keeps WAL until `wakeline drop` removes it",
+                settings.slot
+            );
             created
         }
     };
@@ -87,7 +101,8 @@ pub async fn connect(source: &Postgres, resume: Resume) -> Result<Session, Fault
     let log_end = visible_end(&mut *pool.get().await?).await?;
     source.reader.store(replication.process_id, Relaxed);
     source.skipped_by_server.lock().take();
-    let (log, link) = stream::start(database.clone(), replication, start, confirmed, source.skipped_by_server.clone()).await?;
+    let (log, link) =
+        stream::start(database.clone(), replication, start, confirmed, source.skipped_by_server.clone()).await?;
     let tables = Arc::new(super::tables::TableReads(database));
     Ok(Session { start, confirmed, gap: gap.map(|gap| gap.reason), log_end, survey, seam, log, link, tables })
 }
@@ -106,8 +121,12 @@ fn find_gap(
     let unreadable = match slot {
         None if resume.position.is_some() => Some(format!("the slot {name} is gone")),
         None => None,
-        Some(slot) if slot.is_lost => Some(format!("the server has invalidated the slot {name} and removed log that it needed")),
-        Some(_) if stamp.is_none() => Some(format!("the publication {publication} does not exist, so the slot {name} cannot be read")),
+        Some(slot) if slot.is_lost => {
+            Some(format!("the server has invalidated the slot {name} and removed log that it needed"))
+        }
+        Some(_) if stamp.is_none() => {
+            Some(format!("the publication {publication} does not exist, so the slot {name} cannot be read"))
+        }
         Some(_) => source.skipped_by_server.lock().clone(),
     };
     // Another server numbers its publication differently, whatever it holds.
@@ -125,11 +144,18 @@ fn find_gap(
 }
 
 /// Makes it empty. The survey adds the tables one by one, so that a locked one holds up no other.
-async fn create_publication(connection: &mut Connection, settings: &Settings, inventory: &Inventory) -> Result<(), Fault> {
+async fn create_publication(
+    connection: &mut Connection,
+    settings: &Settings,
+    inventory: &Inventory,
+) -> Result<(), Fault> {
     let capture = capture::plan(settings, inventory);
     let ask_owner = |cause: String| {
         let statements = settings.create_publication(inventory.version, &capture.missing);
-        Fault::definite(format!("cannot create the publication {}: {cause}. As the tables' owner, run: {statements}", quote_name(&settings.publication)))
+        Fault::definite(format!(
+            "cannot create the publication {}: {cause}. As the tables' owner, run: {statements}",
+            quote_name(&settings.publication)
+        ))
     };
     // A publication that the tables' owner cannot add them to would only be in the way.
     if !capture.missing.is_empty() && capture.missing.iter().all(|table| !table.is_owned) {

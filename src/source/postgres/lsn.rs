@@ -26,7 +26,8 @@ impl FromStr for Lsn {
 }
 
 /// How far the log can be read now.
-pub const READABLE_END: &str = "CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END";
+pub const READABLE_END: &str =
+    "CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END";
 
 /// A position behind every commit that is visible now, and that the stream will reach.
 ///

@@ -38,7 +38,9 @@ pub struct Memo {
 impl Memo {
     pub fn parse(text: &str) -> Result<Self, Fault> {
         serde_json::from_str(text).map_err(|_| {
-            Fault::definite("the state under this source's name is not a PostgreSQL source's. Give the source another name")
+            Fault::definite(
+                "the state under this source's name is not a PostgreSQL source's. Give the source another name",
+            )
         })
     }
 
@@ -51,7 +53,9 @@ impl Memo {
         let known = self.publication.as_ref()?;
         match now {
             None => Some(format!("the publication {name} is gone")),
-            Some(now) if now.oid != known.oid => Some(format!("the publication {name} is not the one that was being read")),
+            Some(now) if now.oid != known.oid => {
+                Some(format!("the publication {name} is not the one that was being read"))
+            }
             Some(now) if now.revision != known.revision && now.owner == known.owner => {
                 Some(format!("the settings of the publication {name} were changed, which may have left changes out"))
             }

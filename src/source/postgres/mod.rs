@@ -44,6 +44,24 @@ pub struct Settings {
     pub pacing: bool,
 }
 
+impl Settings {
+    pub fn new(name: &str, conninfo: ConnInfo) -> Self {
+        let slot = format!("wakeline_{}", name.to_lowercase().replace('-', "_"));
+        Self {
+            name: name.to_owned(),
+            conninfo,
+            publication: slot.clone(),
+            slot,
+            tables: TableSelection::default(),
+            skip_operations: Vec::new(),
+            full_identity: false,
+            messages: false,
+            failover: true,
+            pacing: true,
+        }
+    }
+}
+
 pub struct Postgres {
     settings: Arc<Settings>,
     /// The server process that streamed to us last.
@@ -52,8 +70,8 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    pub fn new(settings: Settings) -> Self {
-        Self { settings: Arc::new(settings), reader: AtomicU32::new(0), skipped_by_server: Arc::default() }
+    pub fn new(settings: Arc<Settings>) -> Self {
+        Self { settings, reader: AtomicU32::new(0), skipped_by_server: Arc::default() }
     }
 }
 
@@ -94,7 +112,9 @@ impl<'a> Leftovers<'a> {
     pub fn describe(&self) -> Vec<String> {
         let (Settings { slot, publication, .. }, host) = (self.settings, &self.pool.host);
         let slot = self.has_slot.then(|| format!("the slot {slot} on {host}"));
-        slot.into_iter().chain(self.has_publication.then(|| format!("the publication {publication} on {host}"))).collect()
+        slot.into_iter()
+            .chain(self.has_publication.then(|| format!("the publication {publication} on {host}")))
+            .collect()
     }
 
     /// Returns the statement that is left for the publication's owner, if that is not us.

@@ -34,7 +34,11 @@ impl Slot {
                 "the slot {name} exists, but is not a pgoutput slot of this database. Give the source another `slot`"
             )));
         }
-        Ok(Some(Self { confirmed: row.optional::<Lsn>(1)?.map_or(0, |lsn| lsn.0), is_lost: row.flag(2), reader: row.optional(3)? }))
+        Ok(Some(Self {
+            confirmed: row.optional::<Lsn>(1)?.map_or(0, |lsn| lsn.0),
+            is_lost: row.flag(2),
+            reader: row.optional(3)?,
+        }))
     }
 
     /// The slot once nobody reads it. `former_reader` was our own, on a connection that may hang half-open, and is ended.
@@ -67,7 +71,9 @@ pub async fn drop_slot(connection: &mut Connection, name: &str) -> Result<(), Er
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Lifetime {
-    Permanent { failover: bool },
+    Permanent {
+        failover: bool,
+    },
     /// Ends with its connection.
     Temporary,
 }
@@ -92,10 +98,16 @@ pub async fn create(
     let temporary = if lifetime == Lifetime::Temporary { "TEMPORARY" } else { "" };
     // It waits for every open transaction. Timing out on the server leaves no slot and no process behind.
     replication.rows("SET lock_timeout = '5s'").await?;
-    let created = replication.row(&format!("CREATE_REPLICATION_SLOT {} {temporary} LOGICAL pgoutput {options}", quote_name(name))).await;
+    let created = replication
+        .row(&format!("CREATE_REPLICATION_SLOT {} {temporary} LOGICAL pgoutput {options}", quote_name(name)))
+        .await;
     let row = match created {
         Ok(row) => row,
-        Err(error) => return Err(explain_failure(pool, replication, error).await.context(format!("cannot create the slot {name}"))),
+        Err(error) => {
+            return Err(explain_failure(pool, replication, error)
+                .await
+                .context(format!("cannot create the slot {name}")));
+        }
     };
     let position = row.get::<Lsn>(1)?.0;
     if !wants_seam {
@@ -103,7 +115,10 @@ pub async fn create(
     }
     // The exported snapshot dies with the connection's next command, so another transaction takes it over.
     let mut holder = pool.get_for_long().await?;
-    let token = holder.row(&format!("{}; SELECT pg_export_snapshot()", begin_read(Some(&row.get::<String>(2)?)))).await?.get(0)?;
+    let token = holder
+        .row(&format!("{}; SELECT pg_export_snapshot()", begin_read(Some(&row.get::<String>(2)?))))
+        .await?
+        .get(0)?;
     Ok((position, Some(Arc::new(Seam { position, token, holder: Box::new(holder) }))))
 }
 
@@ -118,13 +133,16 @@ async fn explain_failure(pool: &Arc<Pool>, replication: &Connection, error: Erro
     }
     let Ok(mut connection) = pool.get().await else { return error.into() };
     if error.is(&[code::LOCK_NOT_AVAILABLE]) {
-        let holders = connection.rows(&format!("{HOLDERS} ORDER BY age(transactionid) DESC LIMIT 1")).await.unwrap_or_default();
+        let holders =
+            connection.rows(&format!("{HOLDERS} ORDER BY age(transactionid) DESC LIMIT 1")).await.unwrap_or_default();
         let holder = holders.first().and_then(|row| row.get::<String>(0).ok()).unwrap_or("an open transaction".into());
         return Fault::transient(format!("it must wait for {holder} to end. Commit it or roll it back"));
     }
     if matches!(error, Error::Broken(_)) && replication.is_standby {
         terminate(&mut connection, replication.process_id).await;
-        return Fault::transient("a standby can do so only after a checkpoint record. Run on the primary: SELECT pg_log_standby_snapshot();");
+        return Fault::transient(
+            "a standby can do so only after a checkpoint record. Run on the primary: SELECT pg_log_standby_snapshot();",
+        );
     }
     error.into()
 }
@@ -132,7 +150,11 @@ async fn explain_failure(pool: &Arc<Pool>, replication: &Connection, error: Erro
 /// Who the server is, and how far its log can be read.
 pub async fn identify(replication: &mut Connection, host: String) -> Result<(ServerIdentity, u64), Error> {
     let row = replication.row("IDENTIFY_SYSTEM").await?;
-    let server = ServerIdentity { system_id: row.get(0)?, timeline: row.get(1)?, standby: replication.is_standby.then_some(host) };
+    let server = ServerIdentity {
+        system_id: row.get(0)?,
+        timeline: row.get(1)?,
+        standby: replication.is_standby.then_some(host),
+    };
     Ok((server, replication.row(&format!("SELECT {READABLE_END}")).await?.get::<Lsn>(0)?.0))
 }
 
@@ -145,7 +167,10 @@ pub async fn divergence(
     furthest: u64,
 ) -> Result<Option<String>, Error> {
     if known.system_id != now.system_id {
-        return Ok(Some(format!("this is another server (system {}, and the state is from {})", now.system_id, known.system_id)));
+        return Ok(Some(format!(
+            "this is another server (system {}, and the state is from {})",
+            now.system_id, known.system_id
+        )));
     }
     if known.timeline == now.timeline || known.standby.as_deref() == Some(host) {
         return Ok(None);
@@ -165,6 +190,9 @@ pub async fn divergence(
             known.timeline,
             Lsn(furthest)
         )),
-        None => Some(format!("the server is on timeline {}, which does not descend from timeline {}", now.timeline, known.timeline)),
+        None => Some(format!(
+            "the server is on timeline {}, which does not descend from timeline {}",
+            now.timeline, known.timeline
+        )),
     })
 }

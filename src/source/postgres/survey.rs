@@ -53,24 +53,33 @@ impl Database {
         }
 
         let capture = capture::plan(settings, &inventory);
-        survey.refused = capture.refused.iter().chain(&failed).map(|refusal| (refusal.table.clone(), refusal.describe())).collect();
-        let mut memo = Memo { publication: stamp, selection: settings.tables.fingerprint(), tables: Default::default(), ..known.clone() };
+        survey.refused =
+            capture.refused.iter().chain(&failed).map(|refusal| (refusal.table.clone(), refusal.describe())).collect();
+        let mut memo = Memo {
+            publication: stamp,
+            selection: settings.tables.fingerprint(),
+            tables: Default::default(),
+            ..known.clone()
+        };
         for &(table, membership) in &capture.captured {
             let before = known.tables.get(&table.oid);
             let identity = match before.filter(|before| before.name == table.name()) {
                 Some(before) => before.identity.clone(),
                 None => format!("{}@{}", table.oid, now_us()),
             };
-            let missed_changes = before.is_none() && known.selection == memo.selection && membership.starts_with("table") && !after_gap;
+            let missed_changes =
+                before.is_none() && known.selection == memo.selection && membership.starts_with("table") && !after_gap;
             survey.tables.push(CapturedTable { name: table.name(), identity: identity.clone(), missed_changes });
-            let mut partitions: Vec<_> = inventory.leaves(table).map(|leaf| leaf.oid).filter(|&oid| oid != table.oid).collect();
+            let mut partitions: Vec<_> =
+                inventory.leaves(table).map(|leaf| leaf.oid).filter(|&oid| oid != table.oid).collect();
             partitions.sort_unstable();
             if let Some(before) = before.filter(|before| before.partitions != partitions && !after_gap) {
                 survey.refills.extend(refills(&mut connection, &inventory, table, &before.partitions).await?);
             }
             self.primary_keys.lock().insert(table.oid, table.primary_key.clone());
             let (membership, primary_key) = (membership.to_owned(), table.primary_key.clone());
-            memo.tables.insert(table.oid, TableMemo { name: table.name(), identity, membership, primary_key, partitions });
+            memo.tables
+                .insert(table.oid, TableMemo { name: table.name(), identity, membership, primary_key, partitions });
         }
         survey.memo = serde_json::to_string(&memo).expect("a memo is plain data");
         *self.memo.lock() = memo;
@@ -80,7 +89,8 @@ impl Database {
 
 /// The tables that were captured, are still wanted, and have been out of the publication since.
 fn table_gaps(settings: &Settings, known: &Memo, inventory: &Inventory, capture: &Capture) -> Vec<(TableName, String)> {
-    let memberships: HashMap<_, _> = capture.captured.iter().map(|(table, membership)| (table.oid, *membership)).collect();
+    let memberships: HashMap<_, _> =
+        capture.captured.iter().map(|(table, membership)| (table.oid, *membership)).collect();
     let gap = |(oid, before): (&u32, &TableMemo)| {
         // Dropping a table, or renaming it out of the config's reach, is no gap. Nor is making it a partition.
         let table = inventory.get(*oid).filter(|table| settings.tables.matches(&table.name()))?;
@@ -108,8 +118,10 @@ async fn amend(
     let adds = capture.missing.iter().map(|table| settings.alter_publication(inventory, "ADD", table));
     let (drops, adds): (Vec<_>, Vec<_>) = (drops.collect(), adds.collect());
     let (mut changed, mut failed) = (false, Vec::<Refusal>::new());
-    for (Action { table, sql, is_allowed }, is_needed) in
-        drops.iter().map(|drop| (drop, false)).chain(capture.identities.iter().chain(&adds).map(|action| (action, true)))
+    for (Action { table, sql, is_allowed }, is_needed) in drops
+        .iter()
+        .map(|drop| (drop, false))
+        .chain(capture.identities.iter().chain(&adds).map(|action| (action, true)))
     {
         // A table whose identity could not be set must not be published.
         if failed.iter().any(|refusal| refusal.table == table.name()) {
@@ -125,7 +137,9 @@ async fn amend(
                     changed = true;
                     continue;
                 }
-                Err(error) if error.is(&[code::LOCK_NOT_AVAILABLE]) => "it is locked just now, and will be tried again".to_owned(),
+                Err(error) if error.is(&[code::LOCK_NOT_AVAILABLE]) => {
+                    "it is locked just now, and will be tried again".to_owned()
+                }
                 Err(error @ Error::Server { .. }) => error.to_string(),
                 Err(error) => return Err(error),
             },
@@ -138,14 +152,20 @@ async fn amend(
 }
 
 /// New partitions that may have brought rows with them. Attaching one sends no events, and neither does detaching.
-async fn refills(connection: &mut Connection, inventory: &Inventory, table: &Listed, before: &[u32]) -> Result<Vec<(TableName, String)>, Error> {
+async fn refills(
+    connection: &mut Connection,
+    inventory: &Inventory,
+    table: &Listed,
+    before: &[u32],
+) -> Result<Vec<(TableName, String)>, Error> {
     let leaves: Vec<_> = inventory.leaves(table).collect();
     if before.iter().any(|oid| leaves.iter().all(|leaf| leaf.oid != *oid)) {
         tracing::warn!(table = %table.name(), "a partition was detached or dropped; PostgreSQL sends no deletes for its rows");
     }
     let mut refills = Vec::new();
     // Rows with a key can be sent twice without harm, so for those even a table made and filled in one go is covered.
-    let may_bring_rows = |leaf: &&&Listed| !before.contains(&leaf.oid) && (leaf.was_attached || !table.primary_key.is_empty());
+    let may_bring_rows =
+        |leaf: &&&Listed| !before.contains(&leaf.oid) && (leaf.was_attached || !table.primary_key.is_empty());
     for leaf in leaves.iter().filter(may_bring_rows) {
         let is_empty = match connection.row(&format!("SELECT coalesce(pg_relation_size({}), 0) = 0", leaf.oid)).await {
             Err(error) if error.is(&[code::LOCK_NOT_AVAILABLE]) => false,

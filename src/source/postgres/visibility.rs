@@ -71,14 +71,21 @@ pub async fn settle(
     );
     let parameters = [&*table.to_string(), publication];
     let mut connection = pool.get().await?;
-    let ids: Vec<String> = connection.rows_with(&writers, &parameters).await?.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?;
-    let published_by = connection.rows_with(published, &parameters).await?.first().map(|row| row.get::<u64>(0)).transpose()?;
+    let ids: Vec<String> =
+        connection.rows_with(&writers, &parameters).await?.iter().map(|row| row.get(0)).collect::<Result<_, _>>()?;
+    let published_by =
+        connection.rows_with(published, &parameters).await?.first().map(|row| row.get::<u64>(0)).transpose()?;
     drop(connection);
 
     let holders = format!("{HOLDERS} AND transactionid::text = ANY($1::text[])");
     loop {
         let mut connection = pool.get().await?;
-        let holder = connection.rows_with(&holders, &[&array(ids.iter().map(Some))]).await?.first().map(|row| row.get(0)).transpose()?;
+        let holder = connection
+            .rows_with(&holders, &[&array(ids.iter().map(Some))])
+            .await?
+            .first()
+            .map(|row| row.get(0))
+            .transpose()?;
         let snapshot = Snapshot::take(&mut connection).await?;
         drop(connection);
         let primary_is_busy = |id: u64| snapshot.on_standby && !snapshot.saw(id) && snapshot.widen(id) < snapshot.next;
@@ -103,7 +110,12 @@ mod tests {
     #[test]
     fn ids_are_compared_across_the_wrap() {
         let epoch = 1 << 32;
-        let snapshot = Snapshot { oldest_running: epoch - 5, next: epoch + 10, running: vec![epoch - 5, epoch + 4], on_standby: false };
+        let snapshot = Snapshot {
+            oldest_running: epoch - 5,
+            next: epoch + 10,
+            running: vec![epoch - 5, epoch + 4],
+            on_standby: false,
+        };
         let saw = [u32::MAX - 9, u32::MAX - 4, u32::MAX, 4, 9, 10].map(|id| snapshot.saw(id.into()));
         assert_eq!(saw, [true, false, true, false, true, false]);
         assert!(!Snapshot { on_standby: true, ..snapshot }.saw(9));

@@ -70,7 +70,8 @@ pub const TREE: &str = "RECURSIVE tree(oid) AS (SELECT $1::oid UNION ALL
 
 impl Description {
     pub async fn load(connection: &mut Connection, oid: u32, publication: &str) -> Result<Option<Self>, Error> {
-        let (column_list, row_filter) = if connection.version >= 15 { ("r.prattrs::int2[]", "r.prqual") } else { ("NULL::int2[]", "NULL") };
+        let (column_list, row_filter) =
+            if connection.version >= 15 { ("r.prattrs::int2[]", "r.prqual") } else { ("NULL::int2[]", "NULL") };
         let generated = if connection.version >= 18 { "attgenerated = 's' AND p.pubgencols = 's'" } else { "false" };
         let key = |which: &str| {
             format!(
@@ -157,7 +158,12 @@ impl Relation {
         former_key: &[String],
         base_types: &HashMap<u32, String>,
     ) -> Result<Arc<Table>, Fault> {
-        let types = types::resolve(connection, &self.columns.iter().map(|column| column.type_id).collect::<Vec<_>>(), base_types).await?;
+        let types = types::resolve(
+            connection,
+            &self.columns.iter().map(|column| column.type_id).collect::<Vec<_>>(),
+            base_types,
+        )
+        .await?;
         let column = |(logged, (sql_type, value_type)): (&RelationColumn, _)| {
             let mut known = catalog.iter().flat_map(|table| &table.columns);
             let known = known.find(|known| known.name == logged.name && known.type_id == logged.type_id);
@@ -182,9 +188,10 @@ impl Relation {
     fn key(&self, catalog: Option<&Description>, former_key: &[String]) -> Vec<usize> {
         let identity: Vec<_> = (0..self.columns.len()).filter(|&column| self.columns[column].in_identity).collect();
         let names = |key: &[KeyColumn]| key.iter().map(|column| column.name.clone()).collect::<Vec<_>>();
-        let (primary, index) = catalog.map(|table| (names(&table.primary_key), names(&table.identity_index))).unwrap_or_default();
+        let (primary, index) =
+            catalog.map(|table| (names(&table.primary_key), names(&table.identity_index))).unwrap_or_default();
         let locate = |names: &[String]| -> Option<Vec<usize>> {
-            let column = |name| identity.iter().copied().find(|&column| self.columns[column].name == *name);
+            let column = |name: &String| identity.iter().copied().find(|&column| self.columns[column].name == *name);
             names.iter().map(column).collect::<Option<Vec<_>>>().filter(|key| !key.is_empty())
         };
         let is_current = catalog.is_some_and(|table| table.relation() == *self);
@@ -192,15 +199,23 @@ impl Relation {
             // A key column that has been renamed since keeps its place.
             let by_place = || {
                 let now = catalog?.relation().columns;
-                let place = |name| now.iter().position(|column| column.name == *name);
-                let same_type = |&place: &usize| self.columns.get(place).is_some_and(|column| column.type_id == now[place].type_id);
+                let place = |name: &String| now.iter().position(|column| column.name == *name);
+                let same_type =
+                    |&place: &usize| self.columns.get(place).is_some_and(|column| column.type_id == now[place].type_id);
                 primary.iter().map(|name| place(name).filter(same_type)).collect()
             };
-            return locate(&primary).or_else(|| locate(former_key).filter(|_| !is_current)).or_else(by_place).unwrap_or_default();
+            return locate(&primary)
+                .or_else(|| locate(former_key).filter(|_| !is_current))
+                .or_else(by_place)
+                .unwrap_or_default();
         }
         let exact = |names: &[String]| locate(names).filter(|key| key.len() == identity.len());
         let covered = locate(&primary).filter(|_| is_current);
-        covered.or_else(|| exact(&primary)).or_else(|| exact(&index)).or_else(|| exact(former_key)).unwrap_or(identity.clone())
+        covered
+            .or_else(|| exact(&primary))
+            .or_else(|| exact(&index))
+            .or_else(|| exact(former_key))
+            .unwrap_or(identity.clone())
     }
 }
 
@@ -220,7 +235,15 @@ fn constant(expression: &str) -> Option<String> {
 mod tests {
     #[test]
     fn only_constant_defaults_are_kept() {
-        let defaults = ["4", "true", "'it''s'::text", "'-1.5'::numeric", "now()", "nextval('s'::regclass)", "('a'::text || 'b'::text)"];
+        let defaults = [
+            "4",
+            "true",
+            "'it''s'::text",
+            "'-1.5'::numeric",
+            "now()",
+            "nextval('s'::regclass)",
+            "('a'::text || 'b'::text)",
+        ];
         let expected = [Some("4"), Some("t"), Some("it's"), Some("-1.5"), None, None, None];
         assert_eq!(defaults.map(super::constant), expected.map(|text| text.map(String::from)));
     }

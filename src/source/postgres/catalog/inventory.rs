@@ -126,7 +126,14 @@ impl Inventory {
         for (index, table) in tables.iter().enumerate() {
             table.parent.inspect(|&parent| children.entry(parent).or_default().push(index));
         }
-        Ok(Self { version, is_standby: row.flag(0), may_create_publication: row.flag(1), publication: row.json(2)?, tables, children })
+        Ok(Self {
+            version,
+            is_standby: row.flag(0),
+            may_create_publication: row.flag(1),
+            publication: row.json(2)?,
+            tables,
+            children,
+        })
     }
 
     /// Whether stored generated columns are in the log. A publication that we create has them where the server can.

@@ -39,12 +39,21 @@ const TYPES: &str = "
     FROM pg_type t JOIN wanted USING (oid)";
 
 /// Each type's SQL name and value type. One that the catalogue no longer has is text, or its entry of `base_types`.
-pub async fn resolve(connection: &mut Connection, ids: &[TypeId], base_types: &HashMap<u32, String>) -> Result<Vec<(String, ValueType)>, Error> {
+pub async fn resolve(
+    connection: &mut Connection,
+    ids: &[TypeId],
+    base_types: &HashMap<u32, String>,
+) -> Result<Vec<(String, ValueType)>, Error> {
     let (oids, modifiers) = (array(ids.iter().map(|id| Some(id.0))), array(ids.iter().map(|id| Some(id.1))));
     let row = connection.row_with(TYPES, &[&oids, &modifiers]).await?;
-    let mut types: HashMap<_, _> = row.json::<Option<Vec<PgType>>>(0)?.into_iter().flatten().map(|found| (found.oid, found)).collect();
+    let mut types: HashMap<_, _> =
+        row.json::<Option<Vec<PgType>>>(0)?.into_iter().flatten().map(|found| (found.oid, found)).collect();
     for (&oid, name) in ids.iter().filter_map(|id| base_types.get_key_value(&id.0)) {
-        types.entry(oid).or_insert_with(|| PgType { name: name.clone(), home: Some("pg_catalog".into()), ..PgType::default() });
+        types.entry(oid).or_insert_with(|| PgType {
+            name: name.clone(),
+            home: Some("pg_catalog".into()),
+            ..PgType::default()
+        });
     }
     let names = row.json::<Option<Vec<String>>>(1)?.unwrap_or_default();
     Ok(names.into_iter().zip(ids).map(|(name, &id)| (name, value_type(&types, id, connection.money_scale))).collect())

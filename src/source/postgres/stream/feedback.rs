@@ -107,7 +107,11 @@ impl Link for Feedback {
         let row = self.database.pool.get().await?.row_with(&sql, &[&self.database.settings.slot]).await?;
         let (Lsn(end), restart) = (row.get(0)?, row.optional::<Lsn>(1)?);
         self.log_end.store(end, Relaxed);
-        Ok(LogGauge { end, retained_bytes: restart.map_or(0, |restart| end.saturating_sub(restart.0)), retention_limit: row.optional(2)? })
+        Ok(LogGauge {
+            end,
+            retained_bytes: restart.map_or(0, |restart| end.saturating_sub(restart.0)),
+            retention_limit: row.optional(2)?,
+        })
     }
 
     async fn survey(&self) -> Result<Survey, Fault> {

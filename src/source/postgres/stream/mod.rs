@@ -44,7 +44,8 @@ pub async fn start(
 ) -> Result<(Box<dyn Log>, Arc<dyn Link>), Fault> {
     let settings = &database.settings;
     // With no time-out the server would not speak at all while it decodes a long run of other tables' changes.
-    let timeout = "SELECT set_config('wal_sender_timeout', '60s', false) WHERE current_setting('wal_sender_timeout') = '0';
+    let timeout =
+        "SELECT set_config('wal_sender_timeout', '60s', false) WHERE current_setting('wal_sender_timeout') = '0';
                    SET lock_timeout = 0; SET statement_timeout = 0;
                    SELECT setting FROM pg_settings WHERE name = 'wal_sender_timeout'";
     let deadline = Duration::from_millis(replication.row(timeout).await?.get(0)?).max(5 * READ_TURN);
@@ -62,7 +63,17 @@ pub async fn start(
     let (socket, writer) = tokio::io::split(replication.socket);
     let feedback = Arc::new(Feedback::new(database.clone(), writer, confirmed));
     let (frames, decoder) = (replication.frames, Decoder::new(start));
-    let reader = Reader { database, socket, frames, decoder, feedback: feedback.clone(), pacer, deadline, silence: Duration::ZERO, skipped };
+    let reader = Reader {
+        database,
+        socket,
+        frames,
+        decoder,
+        feedback: feedback.clone(),
+        pacer,
+        deadline,
+        silence: Duration::ZERO,
+        skipped,
+    };
     Ok((Box::new(reader), feedback))
 }
 
@@ -122,7 +133,10 @@ impl Reader {
     /// Decodes until the bytes run out, a batch is full, or the catalogue is needed.
     fn decode_arrived(&mut self) -> Result<Option<Need>, Fault> {
         let (mut latest, mut need) = (None, None);
-        while need.is_none() && !self.decoder.is_full() && let Some((tag, body)) = self.frames.next() {
+        while need.is_none()
+            && !self.decoder.is_full()
+            && let Some((tag, body)) = self.frames.next()
+        {
             let mut fields = Fields(body);
             match (tag, fields.u8()) {
                 (b'd', Ok(b'w')) => {
@@ -139,14 +153,17 @@ impl Reader {
                     let error = Error::from_fields(body);
                     // Up to 17 that is an error; 18 only warns, and leaves the changes out.
                     if error.is(&[if tag == b'E' { code::UNDEFINED_OBJECT } else { code::WRONG_STATE }]) {
-                        let reason = format!("the slot holds changes from before its publication was created ({error})");
+                        let reason =
+                            format!("the slot holds changes from before its publication was created ({error})");
                         return Err(Fault::transient(self.skipped.lock().insert(reason).clone()));
                     } else if tag == b'E' {
                         return Err(error.into());
                     }
                 }
                 (b'S', _) => {}
-                (b'c' | b'C', _) => return Err(Fault::transient("PostgreSQL ended the stream, as it does when it shuts down")),
+                (b'c' | b'C', _) => {
+                    return Err(Fault::transient("PostgreSQL ended the stream, as it does when it shuts down"));
+                }
                 _ => return Err(Error::unexpected("an unknown message in the stream").into()),
             }
         }
@@ -190,7 +207,11 @@ impl Reader {
             };
             let catalog = Description::load(&mut connection, relation.oid, &database.settings.publication).await?;
             // The transaction may have made this very table, key or type, and a commit is streamed before it can be seen.
-            if is_visible || catalog.as_ref().is_some_and(|table| table.relation() == *relation && began.elapsed() > SHORT_VISIBILITY_WAIT) {
+            if is_visible
+                || catalog
+                    .as_ref()
+                    .is_some_and(|table| table.relation() == *relation && began.elapsed() > SHORT_VISIBILITY_WAIT)
+            {
                 break catalog;
             } else if began.elapsed() > LONG_VISIBILITY_WAIT {
                 return Err(Fault::transient(format!(

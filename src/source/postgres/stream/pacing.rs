@@ -21,7 +21,14 @@ impl Pacer {
     pub const BURST_GAP: Duration = Duration::from_millis(2);
 
     pub fn new(socket: Option<Socket>) -> Self {
-        Self { socket, on: false, short: false, window: knob("P_WINDOW", 65536) as usize, threshold: knob("P_SHORT", 8192) as usize, sleep: Duration::from_millis(knob("P_SLEEP", 20)) }
+        Self {
+            socket,
+            on: false,
+            short: false,
+            window: knob("P_WINDOW", 65536) as usize,
+            threshold: knob("P_SHORT", 8192) as usize,
+            sleep: Duration::from_millis(knob("P_SLEEP", 20)),
+        }
     }
 
     pub fn set_far_behind(&mut self, behind: bool) {

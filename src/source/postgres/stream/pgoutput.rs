@@ -139,13 +139,21 @@ impl Decoder {
             self.transaction.id = fields.u32()?.into();
         }
         match (tag, self.within) {
-            (b'I' | b'U' | b'D' | b'T' | b'C' | b'E', Within::Nothing) => return Err(Error::unexpected("a change outside a transaction")),
+            (b'I' | b'U' | b'D' | b'T' | b'C' | b'E', Within::Nothing) => {
+                return Err(Error::unexpected("a change outside a transaction"));
+            }
             (b'I' | b'U' | b'D', _) => self.row_change(tag, lsn, fields)?,
             (b'T', _) => self.truncate(lsn, fields)?,
             (b'M', _) => self.message(fields)?,
             (b'B', Within::Nothing) => {
                 let (commit, commit_time_us, id) = (fields.u64()?, time(fields)?, fields.u32()?.into());
-                self.transaction = Transaction { commit, id, commit_time_us, previous_end: self.previous_end, ..Transaction::default() };
+                self.transaction = Transaction {
+                    commit,
+                    id,
+                    commit_time_us,
+                    previous_end: self.previous_end,
+                    ..Transaction::default()
+                };
                 (self.within, self.last_change) = (Within::Committed, (0, 0));
             }
             (b'C', Within::Committed) => {
@@ -186,11 +194,19 @@ impl Decoder {
                 self.within = Within::Nothing;
             }
             (b'c', Within::Nothing) => {
-                let (id, _flags, commit, end, commit_time_us) = (fields.u32()?, fields.u8()?, fields.u64()?, fields.u64()?, time(fields)?);
+                let (id, _flags, commit, end, commit_time_us) =
+                    (fields.u32()?, fields.u8()?, fields.u64()?, fields.u64()?, time(fields)?);
                 let Open { shapes, all_shapes, origin, .. } = self.open.remove(&id).unwrap_or_default();
                 // From here on the server takes these as known to us.
                 self.shapes.extend(shapes);
-                let transaction = Transaction { commit, id: id.into(), commit_time_us, previous_end: self.previous_end, origin, synthetic: false };
+                let transaction = Transaction {
+                    commit,
+                    id: id.into(),
+                    commit_time_us,
+                    previous_end: self.previous_end,
+                    origin,
+                    synthetic: false,
+                };
                 return Ok(Some(Need::Commit { transaction, end, shapes: all_shapes }));
             }
             // One can come for a transaction that was never streamed.
@@ -211,7 +227,9 @@ impl Decoder {
 
     pub fn commit(&mut self, transaction: Transaction, end: u64, redescribed: Vec<(Arc<Table>, Arc<Table>)>) {
         for (guessed, table) in &redescribed {
-            if let Some(shape) = self.shapes.get_mut(&(table.id as u32)).filter(|shape| shape.table.as_ref() == Some(guessed)) {
+            if let Some(shape) =
+                self.shapes.get_mut(&(table.id as u32)).filter(|shape| shape.table.as_ref() == Some(guessed))
+            {
                 Arc::make_mut(shape).table = Some(table.clone());
             }
         }
@@ -256,8 +274,14 @@ impl Decoder {
         if let Some(latest) = self.latest.take().filter(|latest| latest.relation.oid == oid) {
             return Ok(latest);
         }
-        let own = if let Within::Segment(id) = self.within { self.open.get(&id).and_then(|open| open.shapes.get(&oid)) } else { None };
-        own.or_else(|| self.shapes.get(&oid)).cloned().ok_or_else(|| Error::unexpected("a change to a table that it has not described"))
+        let own = if let Within::Segment(id) = self.within {
+            self.open.get(&id).and_then(|open| open.shapes.get(&oid))
+        } else {
+            None
+        };
+        own.or_else(|| self.shapes.get(&oid))
+            .cloned()
+            .ok_or_else(|| Error::unexpected("a change to a table that it has not described"))
     }
 
     fn row_change(&mut self, tag: u8, lsn: u64, fields: &mut Fields) -> Result<(), Error> {
@@ -270,7 +294,9 @@ impl Decoder {
                 match fields.u8()? {
                     b'N' => after = Some(self.tuple(fields, table, |_| true)?),
                     // The rest of a key's tuple is sent as nulls, and so is that of a partition with a narrower identity.
-                    b'K' => before = Some(self.tuple(fields, table, |column| shape.relation.columns[column].in_identity)?),
+                    b'K' => {
+                        before = Some(self.tuple(fields, table, |column| shape.relation.columns[column].in_identity)?)
+                    }
                     b'O' => before = Some(self.tuple(fields, table, |_| table.whole_before)?),
                     _ => return Err(Error::unexpected("an unknown kind of tuple")),
                 }
@@ -291,7 +317,12 @@ impl Decoder {
     }
 
     #[inline]
-    fn tuple(&mut self, fields: &mut Fields, table: &Table, null_is_real: impl Fn(usize) -> bool) -> Result<RowId, Error> {
+    fn tuple(
+        &mut self,
+        fields: &mut Fields,
+        table: &Table,
+        null_is_real: impl Fn(usize) -> bool,
+    ) -> Result<RowId, Error> {
         if usize::from(fields.u16()?) != table.columns.len() {
             return Err(Error::unexpected("a row with other columns than its table"));
         }
@@ -324,15 +355,27 @@ impl Decoder {
     fn message(&mut self, fields: &mut Fields) -> Result<(), Error> {
         let (transactional, end, prefix) = (fields.u8()? & 1 == 1, fields.u64()?, fields.text()?);
         let mut content = b"\\x".to_vec();
-        content.extend(fields.counted()?.unwrap_or_default().iter().flat_map(|byte| [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[digit as usize])));
+        content.extend(
+            fields
+                .counted()?
+                .unwrap_or_default()
+                .iter()
+                .flat_map(|byte| [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[digit as usize])),
+        );
         // Its LSN is where it ends, which is also where the next change may start.
         let offset = end.saturating_sub(1);
         if !transactional {
             // Alone in its batch, so that no cursor ever points into it: reading from there would pass it over.
             self.cut();
-            self.transaction = Transaction { commit: offset, commit_time_us: wakeline_actors::model::now_us(), ..Transaction::default() };
+            self.transaction = Transaction {
+                commit: offset,
+                commit_time_us: wakeline_actors::model::now_us(),
+                ..Transaction::default()
+            };
         }
-        let row = self.batch.push_row([prefix.as_bytes(), &content, if transactional { b"t" } else { b"f" }].map(Cell::Value));
+        let row = self
+            .batch
+            .push_row([prefix.as_bytes(), &content, if transactional { b"t" } else { b"f" }].map(Cell::Value));
         self.push(&self.messages.clone(), Operation::Message, (offset, 0), None, Some(row));
         if !transactional {
             self.pass(Position::before_commit(end));
@@ -342,7 +385,14 @@ impl Decoder {
     }
 
     #[inline]
-    fn push(&mut self, table: &Arc<Table>, operation: Operation, (offset, index): (u64, u32), before: Option<RowId>, after: Option<RowId>) {
+    fn push(
+        &mut self,
+        table: &Arc<Table>,
+        operation: Operation,
+        (offset, index): (u64, u32),
+        before: Option<RowId>,
+        after: Option<RowId>,
+    ) {
         let (table, transaction) = (self.batch.table_index(table), self.batch.transaction_index(&self.transaction));
         self.batch.changes.push(Change { operation, table, transaction, offset, index, before, after });
         if self.within == Within::Committed {

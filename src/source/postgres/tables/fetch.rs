@@ -17,24 +17,42 @@ pub async fn fetch(database: &Database, events: &[Event<'_>], max_bytes: usize) 
     let visible = events.iter().take_while(|event| snapshot.shows_streamed(event.transaction().id)).count();
     if visible == 0 {
         let id = events[0].transaction().id;
-        return Ok(Fetched::NotYet(format!("transaction {id} is committed but not visible yet. Is it waiting for a synchronous standby?")));
+        return Ok(Fetched::NotYet(format!(
+            "transaction {id} is committed but not visible yet. Is it waiting for a synchronous standby?"
+        )));
     }
     match read(&mut connection, &database.settings.publication, &events[..visible], max_bytes).await {
         Ok(rows) => Ok(Fetched::Rows(rows)),
-        Err(error) if error.is(&[code::INSUFFICIENT_PRIVILEGE]) => Ok(Fetched::Denied(super::denied(database, &table.name, &error))),
-        Err(error) if error.is(&[code::LOCK_NOT_AVAILABLE, code::UNDEFINED_TABLE, code::UNDEFINED_COLUMN, code::CANCELLED]) => {
+        Err(error) if error.is(&[code::INSUFFICIENT_PRIVILEGE]) => {
+            Ok(Fetched::Denied(super::denied(database, &table.name, &error)))
+        }
+        Err(error)
+            if error.is(&[
+                code::LOCK_NOT_AVAILABLE,
+                code::UNDEFINED_TABLE,
+                code::UNDEFINED_COLUMN,
+                code::CANCELLED,
+            ]) =>
+        {
             Ok(Fetched::NotYet(format!("{} is being altered or is locked", table.name)))
         }
         Err(error) => Err(error.into()),
     }
 }
 
-async fn read(connection: &mut Connection, publication: &str, events: &[Event<'_>], max_bytes: usize) -> Result<Vec<Values>, Error> {
+async fn read(
+    connection: &mut Connection,
+    publication: &str,
+    events: &[Event<'_>],
+    max_bytes: usize,
+) -> Result<Vec<Values>, Error> {
     let table = events[0].table();
     let rows: Vec<_> = events.iter().filter_map(|event| event.after()).collect();
     let nothing = || vec![Values::new(); events.len()];
     // By oid, since the name may belong to another table by now.
-    let Some(catalog) = Description::load(connection, table.id as u32, publication).await? else { return Ok(nothing()) };
+    let Some(catalog) = Description::load(connection, table.id as u32, publication).await? else {
+        return Ok(nothing());
+    };
     let mut wanted: Vec<_> = rows.iter().flat_map(|row| row.absent_columns()).collect();
     wanted.sort_unstable();
     wanted.dedup();
@@ -62,7 +80,8 @@ async fn read(connection: &mut Connection, publication: &str, events: &[Event<'_
     let keep = |_, cells: &[Option<&[u8]>]| {
         if let (Some(row), [found, values @ ..]) = (rows.get(fetched.len()).filter(|_| bytes < max_bytes), cells) {
             bytes += values.iter().flatten().map(|value| value.len()).sum::<usize>();
-            let values = wanted.iter().zip(values).filter(|(column, _)| found.is_some() && row.cell(**column) == Cell::Absent);
+            let values =
+                wanted.iter().zip(values).filter(|(column, _)| found.is_some() && row.cell(**column) == Cell::Absent);
             fetched.push(values.map(|(&column, value)| (column, value.map(<[u8]>::to_vec))).collect());
         }
         Ok(())
@@ -82,7 +101,8 @@ fn key_condition(catalog: &Description, table: &Table) -> Option<String> {
     let equality = |(place, &column): (usize, &usize)| {
         let name = &table.columns[column].name;
         let (key, now) = (catalog.key_column(name)?, catalog.columns.iter().find(|now| now.name == *name)?);
-        is_unchanged(catalog, table, column).then(|| format!("t.{} {} wanted.k{}::{}", quote_name(name), key.equals, place + 1, now.sql_type))
+        is_unchanged(catalog, table, column)
+            .then(|| format!("t.{} {} wanted.k{}::{}", quote_name(name), key.equals, place + 1, now.sql_type))
     };
     Some(table.key.iter().enumerate().map(equality).collect::<Option<Vec<_>>>()?.join(" AND "))
 }

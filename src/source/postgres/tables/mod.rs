@@ -36,7 +36,11 @@ impl Tables for TableReads {
         Ok(seam.expect("a seam was asked for"))
     }
 
-    async fn settle(&self, table: &TableName, waiting: &(dyn Fn(String) + Send + Sync)) -> Result<Arc<dyn Visibility>, Fault> {
+    async fn settle(
+        &self,
+        table: &TableName,
+        waiting: &(dyn Fn(String) + Send + Sync),
+    ) -> Result<Arc<dyn Visibility>, Fault> {
         let oid = self.0.memo.lock().oid_of(table).unwrap_or(0);
         Ok(Arc::new(visibility::settle(&self.0.pool, oid, &self.0.settings.publication, waiting).await?))
     }

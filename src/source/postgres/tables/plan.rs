@@ -52,11 +52,18 @@ const SHAPE: &str = "(SELECT md5($1::oid::regclass || string_agg(format(' %s %I 
                      FROM pg_attribute WHERE attrelid = $1::oid AND NOT attisdropped)";
 
 impl TablePlan {
-    pub async fn make(database: &Arc<Database>, selection: &Selection, seam: Option<Arc<Seam>>) -> Result<Option<Self>, Fault> {
+    pub async fn make(
+        database: &Arc<Database>,
+        selection: &Selection,
+        seam: Option<Arc<Seam>>,
+    ) -> Result<Option<Self>, Fault> {
         let Some(oid) = database.memo.lock().oid_of(&selection.table) else { return Ok(None) };
         let (mut connection, publication) = (database.pool.get().await?, &database.settings.publication);
         connection.rows(&begin_read(seam.as_ref().map(|seam| &*seam.token))).await?;
-        let Some(catalog) = Description::load(&mut connection, oid, publication).await?.filter(|found| found.table_name() == selection.table) else {
+        let Some(catalog) = Description::load(&mut connection, oid, publication)
+            .await?
+            .filter(|found| found.table_name() == selection.table)
+        else {
             // The next survey finds it dropped or renamed.
             return Err(Fault::transient("the table has just been dropped or renamed"));
         };
@@ -69,8 +76,13 @@ impl TablePlan {
             let enclosed = [format!("{select} AND (ARRAY[{filter}\n])[1]"), format!("{select} AND ({filter}\n)")];
             for sql in &enclosed {
                 match connection.rows_with(&format!("{sql} LIMIT 0"), &[]).await {
-                    Err(error @ Error::Server { .. }) if !error.is(&[code::LOCK_NOT_AVAILABLE, code::INSUFFICIENT_PRIVILEGE]) => {
-                        return Err(Fault::definite(format!("the condition does not work on {}: {error}", selection.table)));
+                    Err(error @ Error::Server { .. })
+                        if !error.is(&[code::LOCK_NOT_AVAILABLE, code::INSUFFICIENT_PRIVILEGE]) =>
+                    {
+                        return Err(Fault::definite(format!(
+                            "the condition does not work on {}: {error}",
+                            selection.table
+                        )));
                     }
                     outcome => outcome.map_err(|error| explain(database, &table, error))?,
                 };
@@ -89,7 +101,15 @@ impl TablePlan {
         let (shape, mut leaves): (_, Vec<Leaf>) = (row.get(0)?, row.json(1)?);
         // The size is today's. At least one chunk is opened, so that a rewrite since the seam cannot pass for an empty table.
         leaves.iter_mut().for_each(|leaf| leaf.pages = leaf.pages.max(1));
-        Ok(Some(Self { database: database.clone(), seam, table, is_partitioned: catalog.is_partitioned, leaves, shape, select }))
+        Ok(Some(Self {
+            database: database.clone(),
+            seam,
+            table,
+            is_partitioned: catalog.is_partitioned,
+            leaves,
+            shape,
+            select,
+        }))
     }
 
     /// Asked on another connection, since the chunk's own snapshot may be older than the change.
@@ -98,12 +118,19 @@ impl TablePlan {
             "SELECT {SHAPE} = $2 AND EXISTS (SELECT FROM pg_class WHERE oid = $3::oid AND oid || ':' || relfilenode = $4
                 AND (oid = $1::oid OR $1::oid IN (SELECT relid::oid FROM pg_partition_ancestors(oid))))"
         );
-        Ok(connection.row_with(&sql, &[&self.table.id.to_string(), &self.shape, &leaf.oid.to_string(), &leaf.part]).await?.flag(0))
+        Ok(connection
+            .row_with(&sql, &[&self.table.id.to_string(), &self.shape, &leaf.oid.to_string(), &leaf.part])
+            .await?
+            .flag(0))
     }
 }
 
 fn explain(database: &Database, table: &Table, error: Error) -> Fault {
-    if error.is(&[code::INSUFFICIENT_PRIVILEGE]) { Fault::definite(super::denied(database, &table.name, &error)) } else { error.into() }
+    if error.is(&[code::INSUFFICIENT_PRIVILEGE]) {
+        Fault::definite(super::denied(database, &table.name, &error))
+    } else {
+        error.into()
+    }
 }
 
 #[async_trait]
@@ -125,9 +152,14 @@ impl Plan for TablePlan {
         let pool = &self.database.pool;
         let mut reader = pool.get_for_long().await?;
         let begin = begin_read(self.seam.as_ref().map(|seam| &*seam.token));
-        let lock = format!("{begin}; SET LOCAL statement_timeout = 0; SET LOCAL enable_seqscan = off; {select} LIMIT 0; {}", Snapshot::QUERY);
+        let lock = format!(
+            "{begin}; SET LOCAL statement_timeout = 0; SET LOCAL enable_seqscan = off; {select} LIMIT 0; {}",
+            Snapshot::QUERY
+        );
         let visibility = match reader.row(&lock).await {
-            Err(error) if error.is(&[code::LOCK_NOT_AVAILABLE, code::UNDEFINED_TABLE, code::UNDEFINED_COLUMN]) => return Ok(None),
+            Err(error) if error.is(&[code::LOCK_NOT_AVAILABLE, code::UNDEFINED_TABLE, code::UNDEFINED_COLUMN]) => {
+                return Ok(None);
+            }
             row => Arc::new(Snapshot::from_row(&row.map_err(|error| explain(&self.database, &self.table, error))?)?),
         };
         let mut connection = pool.get().await?;
@@ -141,13 +173,20 @@ impl Plan for TablePlan {
         drop(connection);
         reader.start_copy(&format!("COPY ({select}) TO STDOUT; COMMIT")).await?;
         let obstructs = Box::pin(obstructs(pool.clone(), reader.process_id));
-        Ok(Some(Chunk { after, visibility, rows: Box::new(CopyRows::new(reader, self.table.columns.len())), obstructs }))
+        Ok(Some(Chunk {
+            after,
+            visibility,
+            rows: Box::new(CopyRows::new(reader, self.table.columns.len())),
+            obstructs,
+        }))
     }
 }
 
 /// Resolves once a statement waits for a lock that the reader holds. Everything else would queue behind that statement.
 async fn obstructs(pool: Arc<Pool>, reader: u32) {
-    let sql = format!("SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND locktype = 'relation' AND {reader} = ANY(pg_blocking_pids(pid)))");
+    let sql = format!(
+        "SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND locktype = 'relation' AND {reader} = ANY(pg_blocking_pids(pid)))"
+    );
     loop {
         tokio::time::sleep(WAITER_POLL).await;
         if let Ok(mut connection) = pool.get().await

@@ -7,7 +7,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 const KEYS: &str = "host hostaddr port dbname user password options application_name connect_timeout client_encoding \
                     sslmode sslrootcert sslcert sslkey sslpassword channel_binding target_session_attrs";
@@ -84,17 +84,12 @@ type Pairs = BTreeMap<String, String>;
 impl ConnInfo {
     /// Certificate paths are taken relative to `base`.
     pub fn parse(text: &str, base: &Path) -> Result<Self, String> {
-        let text = text.trim();
-        let mut pairs = match text.split_once("://").filter(|(scheme, _)| !scheme.contains('=')) {
-            Some((scheme, rest)) if ["postgres", "postgresql"].contains(&&*scheme.to_lowercase()) => url_pairs(rest)?,
-            Some(_) => return Err("it must start with postgres:// or postgresql://".into()),
-            None => keyword_pairs(text)?,
-        };
-        pairs.retain(|_, value| !value.is_empty());
+        let pairs = pairs(text)?;
         if let Some(key) = pairs.keys().find(|key| !KEYS.split_whitespace().any(|known| known == *key)) {
             // An unescaped password can spill into a key, so only a near miss is named.
             let hint = crate::config::nearest(key, KEYS.split_whitespace());
-            let named = hint.map_or("a parameter is unknown".into(), |hint| format!("`{key}` is unknown; did you mean `{hint}`?"));
+            let named = hint
+                .map_or("a parameter is unknown".into(), |hint| format!("`{key}` is unknown; did you mean `{hint}`?"));
             return Err(format!("{named} (the parameters are {})", KEYS.replace(' ', ", ")));
         }
         let hosts = hosts(&pairs)?;
@@ -103,39 +98,99 @@ impl ConnInfo {
         let path = |key: &str| pairs.get(key).map(|path| base.join(path));
         let seconds = pairs.get("connect_timeout").map_or(Ok(10), |text| text.parse::<u64>());
         use {SslMode::*, Target::*};
-        let ssl_modes =
-            [("disable", Disable), ("allow", Allow), ("prefer", Prefer), ("require", Require), ("verify-ca", VerifyCa), ("verify-full", VerifyFull)];
-        let bindings = [("disable", ChannelBinding::Disable), ("prefer", ChannelBinding::Prefer), ("require", ChannelBinding::Require)];
-        let targets =
-            [("any", Any), ("primary", Primary), ("read-write", Primary), ("standby", Standby), ("read-only", Standby), ("prefer-standby", PreferStandby)];
+        let ssl_modes = [
+            ("disable", Disable),
+            ("allow", Allow),
+            ("prefer", Prefer),
+            ("require", Require),
+            ("verify-ca", VerifyCa),
+            ("verify-full", VerifyFull),
+        ];
+        let bindings = [
+            ("disable", ChannelBinding::Disable),
+            ("prefer", ChannelBinding::Prefer),
+            ("require", ChannelBinding::Require),
+        ];
+        let targets = [
+            ("any", Any),
+            ("primary", Primary),
+            ("read-write", Primary),
+            ("standby", Standby),
+            ("read-only", Standby),
+            ("prefer-standby", PreferStandby),
+        ];
         Ok(Self {
             database: pairs.get("dbname").unwrap_or(&user).clone(),
             user,
             password: pairs.get("password").cloned(),
             options: pairs.get("options").cloned(),
             application_name: pairs.get("application_name").map_or("wakeline", String::as_str).to_owned(),
-            connect_timeout: Duration::from_secs(match seconds.map_err(|_| "`connect_timeout` must be a number of seconds")? {
-                0 => 3600,
-                seconds => seconds.min(3600),
-            }),
+            connect_timeout: Duration::from_secs(
+                match seconds.map_err(|_| "`connect_timeout` must be a number of seconds")? {
+                    0 => 3600,
+                    seconds => seconds.min(3600),
+                },
+            ),
             declares_utf8: choice(&pairs, "client_encoding", &[("utf8", true), ("utf-8", true)])?.unwrap_or(false),
-            ssl_mode: choice(&pairs, "sslmode", &ssl_modes)?.unwrap_or(if uses_system_roots { VerifyFull } else { Prefer }),
+            ssl_mode: choice(&pairs, "sslmode", &ssl_modes)?.unwrap_or(if uses_system_roots {
+                VerifyFull
+            } else {
+                Prefer
+            }),
             ssl_root_cert: if uses_system_roots { Some("system".into()) } else { path("sslrootcert") },
             ssl_cert: path("sslcert"),
             ssl_key: path("sslkey"),
             ssl_password: pairs.get("sslpassword").cloned(),
             channel_binding: choice(&pairs, "channel_binding", &bindings)?.unwrap_or(ChannelBinding::Prefer),
             // A slot follows the primary, so that is the one to find among several.
-            target: choice(&pairs, "target_session_attrs", &targets)?.unwrap_or(if hosts.len() > 1 { Primary } else { Any }),
+            target: choice(&pairs, "target_session_attrs", &targets)?.unwrap_or(if hosts.len() > 1 {
+                Primary
+            } else {
+                Any
+            }),
             hosts,
         })
     }
+
+    /// The same connection as a URL that is safe to write down. `text` must have been accepted by [`Self::parse`].
+    pub fn without_secrets(text: &str) -> String {
+        const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+        let encode = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
+        let mut pairs = pairs(text).unwrap_or_default();
+        let address = |host: &Host| match host.name.contains(':') {
+            true => format!("[{}]:{}", host.name, host.port),
+            false => format!("{}:{}", encode(&host.name), host.port),
+        };
+        let addresses = hosts(&pairs).unwrap_or_default().iter().map(address).collect::<Vec<_>>().join(",");
+        let [user, database, ..] = ["user", "dbname", "host", "port", "password", "sslpassword"]
+            .map(|key| encode(&pairs.remove(key).unwrap_or_default()));
+        let query: Vec<_> =
+            pairs.iter().map(|(key, value)| format!("{key}={}", encode(value).replace("%2F", "/"))).collect();
+        format!(
+            "postgres://{user}@{addresses}/{database}{}{}",
+            if query.is_empty() { "" } else { "?" },
+            query.join("&")
+        )
+    }
+}
+
+fn pairs(text: &str) -> Result<Pairs, String> {
+    let text = text.trim();
+    let mut pairs = match text.split_once("://").filter(|(scheme, _)| !scheme.contains('=')) {
+        Some((scheme, rest)) if ["postgres", "postgresql"].contains(&&*scheme.to_lowercase()) => url_pairs(rest)?,
+        Some(_) => return Err("it must start with postgres:// or postgresql://".into()),
+        None => keyword_pairs(text)?,
+    };
+    pairs.retain(|_, value| !value.is_empty());
+    Ok(pairs)
 }
 
 fn choice<T: Copy>(pairs: &Pairs, key: &str, choices: &[(&str, T)]) -> Result<Option<T>, String> {
     let Some(value) = pairs.get(key) else { return Ok(None) };
     let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value)).map(|(_, choice)| Some(*choice));
-    chosen.ok_or_else(|| format!("`{key}` must be one of {}", choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")))
+    chosen.ok_or_else(|| {
+        format!("`{key}` must be one of {}", choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", "))
+    })
 }
 
 fn hosts(pairs: &Pairs) -> Result<Vec<Host>, String> {
@@ -146,9 +201,13 @@ fn hosts(pairs: &Pairs) -> Result<Vec<Host>, String> {
         return Err("give one port, or one for each host".into());
     }
     let host = |index: usize| {
-        let given = |list: &[&str], index: usize| list.get(index).filter(|entry| !entry.is_empty()).map(|entry| entry.to_string());
+        let given = |list: &[&str], index: usize| {
+            list.get(index).filter(|entry| !entry.is_empty()).map(|entry| entry.to_string())
+        };
         let port = given(&ports, if ports.len() == 1 { 0 } else { index }).map_or(Ok(5432), |port| port.parse());
-        let port = port.map_err(|_| "the port is not a number up to 65535. In a URL, write a password's / ? @ % as %2F %3F %40 %25")?;
+        let port = port.map_err(
+            |_| "the port is not a number up to 65535. In a URL, write a password's / ? @ % as %2F %3F %40 %25",
+        )?;
         let address = given(&addresses, index);
         Ok(Host { name: given(&names, index).or(address.clone()).unwrap_or("localhost".into()), address, port })
     };
@@ -173,7 +232,8 @@ fn url_pairs(url: &str) -> Result<Pairs, String> {
     };
     let (hosts, ports): (Vec<_>, Vec<_>) = addresses.split(',').map(split).unzip();
     let (hosts, ports) = (hosts.join(","), ports.join(","));
-    let mut pairs = vec![("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)];
+    let mut pairs =
+        vec![("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)];
     for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
         pairs.push(parameter.split_once('=').ok_or("each parameter after the ? must be written as key=value")?);
     }
@@ -183,7 +243,8 @@ fn url_pairs(url: &str) -> Result<Pairs, String> {
 fn keyword_pairs(mut text: &str) -> Result<Pairs, String> {
     let mut pairs = Pairs::new();
     while !text.is_empty() {
-        let (key, rest) = text.split_once('=').ok_or("it is neither a postgres:// URL nor a list of key=value pairs")?;
+        let (key, rest) =
+            text.split_once('=').ok_or("it is neither a postgres:// URL nor a list of key=value pairs")?;
         let rest = rest.trim_start();
         let (quoted, mut value) = (rest.starts_with('\''), String::new());
         let mut characters = rest[usize::from(quoted)..].chars();
@@ -212,7 +273,8 @@ mod tests {
 
     #[test]
     fn a_url_and_its_pairs_mean_the_same() {
-        let url = parse("postgresql://c%20dc:p%2Fw@'d@db1:6432,[::1]/sh%C3%B6p?sslmode=Verify-Full&sslrootcert=ca.pem").unwrap();
+        let url = parse("postgresql://c%20dc:p%2Fw@'d@db1:6432,[::1]/sh%C3%B6p?sslmode=Verify-Full&sslrootcert=ca.pem")
+            .unwrap();
         let pairs = r"user='c dc' password = p/w@\'d host=db1,::1 port=6432, dbname=shöp sslmode=verify-full sslrootcert=ca.pem";
         assert!(url == parse(pairs).unwrap());
         assert_eq!(url.hosts.iter().map(Host::to_string).collect::<Vec<_>>(), ["db1:6432", "::1:5432"]);
@@ -230,7 +292,12 @@ mod tests {
 
     #[test]
     fn no_error_shows_the_password() {
-        let urls = ["postgres://u:hunter/2@db/x", "postgres://u:hunter?2@db/x", "postgres://u:a?hunter=2@db/x", "user=u password=a hunter=2"];
+        let urls = [
+            "postgres://u:hunter/2@db/x",
+            "postgres://u:hunter?2@db/x",
+            "postgres://u:a?hunter=2@db/x",
+            "user=u password=a hunter=2",
+        ];
         for url in urls {
             let error = parse(url).err().unwrap();
             assert!(!error.contains("hunter"), "{error}");

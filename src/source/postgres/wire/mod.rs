@@ -47,7 +47,8 @@ pub struct Row(Vec<Option<String>>);
 
 impl Row {
     pub fn optional<T: FromStr>(&self, column: usize) -> Result<Option<T>, Error> {
-        let parse = |text: &String| text.parse().map_err(|_| Error::unexpected(format!("an odd value in column {column}")));
+        let parse =
+            |text: &String| text.parse().map_err(|_| Error::unexpected(format!("an odd value in column {column}")));
         self.0.get(column).and_then(Option::as_ref).map(parse).transpose()
     }
 
@@ -61,7 +62,8 @@ impl Row {
 
     pub fn json<T: serde::de::DeserializeOwned>(&self, column: usize) -> Result<T, Error> {
         let text = self.0.get(column).and_then(Option::as_deref).unwrap_or("null");
-        serde_json::from_str(text).map_err(|error| Error::unexpected(format!("an odd answer about its catalogue ({error})")))
+        serde_json::from_str(text)
+            .map_err(|error| Error::unexpected(format!("an odd answer about its catalogue ({error})")))
     }
 }
 
@@ -81,12 +83,22 @@ pub struct Connection {
 
 impl Connection {
     fn over(socket: Box<dyn Socket>, tcp: Option<socket2::Socket>) -> Self {
-        Self { socket, frames: Frames::default(), tcp, process_id: 0, version: 0, is_standby: false, money_scale: 2, is_idle: false }
+        Self {
+            socket,
+            frames: Frames::default(),
+            tcp,
+            process_id: 0,
+            version: 0,
+            is_standby: false,
+            money_scale: 2,
+            is_idle: false,
+        }
     }
 
     async fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> std::io::Result<()>) -> Result<(), Error> {
         let mut out = BytesMut::new();
-        write(&mut out).map_err(|error| Error::Refused(format!("cannot put that into a message for PostgreSQL: {error}")))?;
+        write(&mut out)
+            .map_err(|error| Error::Refused(format!("cannot put that into a message for PostgreSQL: {error}")))?;
         self.is_idle = false;
         self.socket.write_all(&out).await?;
         Ok(self.socket.flush().await?)
@@ -126,7 +138,8 @@ impl Connection {
         };
         self.send(|out| {
             frontend::parse("", sql, [], out)?;
-            frontend::bind("", "", [], parameters, serialize, [], out).map_err(|_| std::io::Error::other("too many values"))?;
+            frontend::bind("", "", [], parameters, serialize, [], out)
+                .map_err(|_| std::io::Error::other("too many values"))?;
             frontend::execute("", 0, out)?;
             frontend::sync(out);
             Ok(())
@@ -145,7 +158,10 @@ impl Connection {
         self.answer(|tag, cells| {
             match tag {
                 b'T' => rows.clear(),
-                _ => rows.push(Row(cells.iter().map(|cell| cell.map(|text| String::from_utf8_lossy(text).into_owned())).collect())),
+                _ => rows.push(Row(cells
+                    .iter()
+                    .map(|cell| cell.map(|text| String::from_utf8_lossy(text).into_owned()))
+                    .collect())),
             }
             Ok(())
         })
@@ -154,15 +170,19 @@ impl Connection {
     }
 
     /// Reads until the server is ready again or starts to copy. Passes on each row (`D`) and each start of rows (`T`).
-    pub async fn answer(&mut self, mut on_row: impl FnMut(u8, &[Option<&[u8]>]) -> Result<(), Error>) -> Result<(), Error> {
+    pub async fn answer(
+        &mut self,
+        mut on_row: impl FnMut(u8, &[Option<&[u8]>]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let mut failure = None;
         loop {
             let received = tokio::time::timeout(ANSWER_TIMEOUT, self.receive()).await;
-            let (tag, body) = match received.unwrap_or_else(|_| Err(Error::Broken(format!("no answer within {ANSWER_TIMEOUT:?}")))) {
-                Ok(message) => message,
-                // A fatal error is followed by the end of the connection, and says more.
-                Err(error) => return Err(failure.unwrap_or(error)),
-            };
+            let (tag, body) =
+                match received.unwrap_or_else(|_| Err(Error::Broken(format!("no answer within {ANSWER_TIMEOUT:?}")))) {
+                    Ok(message) => message,
+                    // A fatal error is followed by the end of the connection, and says more.
+                    Err(error) => return Err(failure.unwrap_or(error)),
+                };
             match tag {
                 b'T' => on_row(tag, &[])?,
                 b'D' => {

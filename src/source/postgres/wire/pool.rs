@@ -27,7 +27,13 @@ impl Pool {
         let (connection, host) = Connection::to_any(info, Mode::Sql).await?;
         let short_queries = Arc::new(Semaphore::new(SHORT_QUERIES_AT_ONCE));
         let version = connection.version;
-        Ok(Arc::new(Self { info: info.clone(), host, version, idle: Mutex::new(vec![(connection, Instant::now())]), short_queries }))
+        Ok(Arc::new(Self {
+            info: info.clone(),
+            host,
+            version,
+            idle: Mutex::new(vec![(connection, Instant::now())]),
+            short_queries,
+        }))
     }
 
     /// For short queries. Whoever holds one must not ask for another.

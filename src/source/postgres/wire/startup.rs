@@ -53,7 +53,9 @@ impl Connection {
             match Self::to(info, host, mode).await {
                 Ok(connection) => match (info.target, connection.is_standby) {
                     (Target::PreferStandby, false) => fallback = fallback.or(Some((connection, host.clone()))),
-                    (Target::Primary, true) => faults.push(Fault::transient(format!("{host} is a standby, not the primary"))),
+                    (Target::Primary, true) => {
+                        faults.push(Fault::transient(format!("{host} is a standby, not the primary")))
+                    }
                     (Target::Standby, false) => faults.push(Fault::transient(format!("{host} is not a standby"))),
                     _ => return Ok((connection, host.clone())),
                 },
@@ -61,7 +63,11 @@ impl Connection {
             }
         }
         let message = faults.iter().map(Fault::to_string).collect::<Vec<_>>().join("; ");
-        fallback.ok_or(if faults.iter().any(Fault::is_transient) { Fault::transient(message) } else { Fault::definite(message) })
+        fallback.ok_or(if faults.iter().any(Fault::is_transient) {
+            Fault::transient(message)
+        } else {
+            Fault::definite(message)
+        })
     }
 
     pub async fn to(info: &ConnInfo, host: &Host, mode: Mode) -> Result<Self, Fault> {
@@ -71,7 +77,9 @@ impl Connection {
             // pg_hba.conf may admit only the other kind of connection.
             let may_switch = matches!(info.ssl_mode, SslMode::Allow | SslMode::Prefer);
             match first {
-                Err(error) if may_switch && error.is(&[code::INVALID_AUTHORIZATION]) => attempt(info, host, mode, !wants_tls).await.or(Err(error)),
+                Err(error) if may_switch && error.is(&[code::INVALID_AUTHORIZATION]) => {
+                    attempt(info, host, mode, !wants_tls).await.or(Err(error))
+                }
                 first => first,
             }
         };
@@ -85,7 +93,9 @@ fn explain(info: &ConnInfo, error: Error) -> Fault {
     let role = quote_name(&info.user);
     match &error {
         Error::Server { code, .. } => match code.as_str() {
-            code::INVALID_PASSWORD => Fault::definite(format!("{error}. Correct the source's `password` or the one in its `url`")),
+            code::INVALID_PASSWORD => {
+                Fault::definite(format!("{error}. Correct the source's `password` or the one in its `url`"))
+            }
             code::INVALID_AUTHORIZATION => Fault::definite(format!(
                 "{error}. The role {role} must exist, and pg_hba.conf must admit it to this database from this address"
             )),
@@ -94,10 +104,14 @@ fn explain(info: &ConnInfo, error: Error) -> Fault {
                 "{error}. Run: ALTER ROLE {role} LOGIN REPLICATION; GRANT CONNECT ON DATABASE {} TO {role};",
                 quote_name(&info.database)
             )),
-            code::TOO_MANY_CONNECTIONS => Fault::transient(format!("{error}. Raise that limit, or end some connections")),
+            code::TOO_MANY_CONNECTIONS => {
+                Fault::transient(format!("{error}. Raise that limit, or end some connections"))
+            }
             _ => Fault::transient(error.to_string()),
         },
-        Error::Broken(_) => Fault::transient(format!("{error}. Check that it is running and that the source's `url` is right")),
+        Error::Broken(_) => {
+            Fault::transient(format!("{error}. Check that it is running and that the source's `url` is right"))
+        }
         Error::Refused(_) => error.into(),
     }
 }
@@ -105,7 +119,8 @@ fn explain(info: &ConnInfo, error: Error) -> Fault {
 async fn attempt(info: &ConnInfo, host: &Host, mode: Mode, wants_tls: bool) -> Result<Connection, Error> {
     let (socket, tcp, certificate_hash) = open_socket(info, host, wants_tls).await?;
     let mut connection = Connection::over(socket, tcp);
-    let mut parameters = vec![("user", &*info.user), ("database", &info.database), ("application_name", &info.application_name)];
+    let mut parameters =
+        vec![("user", &*info.user), ("database", &info.database), ("application_name", &info.application_name)];
     parameters.extend(info.options.as_deref().map(|options| ("options", options)));
     parameters.extend(PINNED);
     parameters.extend((mode == Mode::Replication).then_some(("replication", "database")));
@@ -119,7 +134,11 @@ async fn attempt(info: &ConnInfo, host: &Host, mode: Mode, wants_tls: bool) -> R
             b'K' => connection.process_id = fields.u32()?,
             b'S' => match (fields.text()?.as_str(), fields.text()?) {
                 ("server_version", version) => {
-                    connection.version = version.split(|c: char| !c.is_ascii_digit()).next().and_then(|major| major.parse().ok()).unwrap_or(0)
+                    connection.version = version
+                        .split(|c: char| !c.is_ascii_digit())
+                        .next()
+                        .and_then(|major| major.parse().ok())
+                        .unwrap_or(0)
                 }
                 ("in_hot_standby", value) => connection.is_standby = value == "on",
                 _ => {}
@@ -130,7 +149,10 @@ async fn attempt(info: &ConnInfo, host: &Host, mode: Mode, wants_tls: bool) -> R
         }
     }
     if connection.version < 14 {
-        return Err(Error::Refused(format!("it runs PostgreSQL {}, and wakeline needs 14 or later", connection.version)));
+        return Err(Error::Refused(format!(
+            "it runs PostgreSQL {}, and wakeline needs 14 or later",
+            connection.version
+        )));
     }
     // The currency's scale follows from the locale that the application writes in, so it is read before that is pinned.
     let money = "SELECT set_config('lc_monetary', substr(setting, 13), false) FROM pg_db_role_setting, unnest(setconfig) setting
@@ -152,7 +174,9 @@ async fn open_socket(info: &ConnInfo, host: &Host, wants_tls: bool) -> Result<Op
     let mut tcp = TcpStream::connect((host.address.as_deref().unwrap_or(&host.name), host.port)).await?;
     tcp.set_nodelay(true)?;
     let handle = SockRef::from(&tcp).try_clone()?;
-    handle.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10)))?;
+    handle.set_tcp_keepalive(
+        &TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10)),
+    )?;
     if wants_tls {
         let mut request = BytesMut::new();
         frontend::ssl_request(&mut request);
@@ -163,14 +187,22 @@ async fn open_socket(info: &ConnInfo, host: &Host, wants_tls: bool) -> Result<Op
                 return Ok((Box::new(stream), Some(handle), certificate_hash));
             }
             b'N' if info.ssl_mode < SslMode::Require => {}
-            b'N' => return Err(Error::Refused("it does not offer TLS, which `sslmode` demands. Set ssl = on in postgresql.conf".into())),
+            b'N' => {
+                return Err(Error::Refused(
+                    "it does not offer TLS, which `sslmode` demands. Set ssl = on in postgresql.conf".into(),
+                ));
+            }
             _ => return Err(Error::unexpected("an odd answer to the request for TLS")),
         }
     }
     Ok((Box::new(tcp), Some(handle), None))
 }
 
-async fn authenticate(connection: &mut Connection, info: &ConnInfo, certificate_hash: Option<Vec<u8>>) -> Result<(), Error> {
+async fn authenticate(
+    connection: &mut Connection,
+    info: &ConnInfo,
+    certificate_hash: Option<Vec<u8>>,
+) -> Result<(), Error> {
     let missing = || Error::Refused("it asks for a password. Set the source's `password` or `password_file`".into());
     let password = || info.password.as_deref().map(str::as_bytes).ok_or_else(missing);
     let unbound = || Error::Refused("channel_binding=require needs TLS, and scram-sha-256 in pg_hba.conf".into());
@@ -199,13 +231,17 @@ async fn authenticate(connection: &mut Connection, info: &ConnInfo, certificate_
                 connection.send(|out| frontend::password_message(hash.as_bytes(), out)).await?
             }
             (10, None) => {
-                let offers_binding = data.split(|&byte| byte == 0).any(|name| name == sasl::SCRAM_SHA_256_PLUS.as_bytes());
-                let (mechanism, binding) = match certificate_hash.clone().filter(|_| info.channel_binding != ChannelBinding::Disable) {
-                    Some(hash) if offers_binding => (sasl::SCRAM_SHA_256_PLUS, sasl::ChannelBinding::tls_server_end_point(hash)),
-                    _ if must_bind => return Err(unbound()),
-                    Some(_) => (sasl::SCRAM_SHA_256, sasl::ChannelBinding::unrequested()),
-                    None => (sasl::SCRAM_SHA_256, sasl::ChannelBinding::unsupported()),
-                };
+                let offers_binding =
+                    data.split(|&byte| byte == 0).any(|name| name == sasl::SCRAM_SHA_256_PLUS.as_bytes());
+                let (mechanism, binding) =
+                    match certificate_hash.clone().filter(|_| info.channel_binding != ChannelBinding::Disable) {
+                        Some(hash) if offers_binding => {
+                            (sasl::SCRAM_SHA_256_PLUS, sasl::ChannelBinding::tls_server_end_point(hash))
+                        }
+                        _ if must_bind => return Err(unbound()),
+                        Some(_) => (sasl::SCRAM_SHA_256, sasl::ChannelBinding::unrequested()),
+                        None => (sasl::SCRAM_SHA_256, sasl::ChannelBinding::unsupported()),
+                    };
                 let scram = scram.insert(sasl::ScramSha256::new(password()?, binding));
                 connection.send(|out| frontend::sasl_initial_response(mechanism, scram.message(), out)).await?
             }
@@ -214,7 +250,10 @@ async fn authenticate(connection: &mut Connection, info: &ConnInfo, certificate_
                 connection.send(|out| frontend::sasl_response(scram.message(), out)).await?
             }
             (12, Some(scram)) => server_proven = scram.finish(&data).map(|()| true)?,
-            _ => return Err(Error::Refused("it asks for a kind of authentication that wakeline lacks. Use scram-sha-256 or cert in pg_hba.conf".into())),
+            _ => return Err(Error::Refused(
+                "it asks for a kind of authentication that wakeline lacks. Use scram-sha-256 or cert in pg_hba.conf"
+                    .into(),
+            )),
         }
     }
 }

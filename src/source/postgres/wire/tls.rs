@@ -14,8 +14,13 @@ use tokio_openssl::SslStream;
 use super::{ConnInfo, Error, Host, SslMode};
 
 /// Returns the stream, and the hash of the server's certificate for channel binding.
-pub(super) async fn handshake(info: &ConnInfo, host: &Host, tcp: TcpStream) -> Result<(SslStream<TcpStream>, Option<Vec<u8>>), Error> {
-    let mut ssl = Ssl::new(&context(info)?).map_err(setup)?;
+pub(super) async fn handshake(
+    info: &ConnInfo,
+    host: &Host,
+    tcp: TcpStream,
+) -> Result<(SslStream<TcpStream>, Option<Vec<u8>>), Error> {
+    let context = context(info)?;
+    let mut ssl = Ssl::new(&context).map_err(setup)?;
     let address = host.name.parse::<std::net::IpAddr>();
     if address.is_err() {
         ssl.set_hostname(&host.name).map_err(setup)?;
@@ -30,11 +35,13 @@ pub(super) async fn handshake(info: &ConnInfo, host: &Host, tcp: TcpStream) -> R
     let mut stream = SslStream::new(ssl, tcp).map_err(setup)?;
     if let Err(error) = Pin::new(&mut stream).connect().await {
         return Err(match stream.ssl().verify_result() {
-            verdict if verdict != X509VerifyResult::OK && stream.ssl().verify_mode() != SslVerifyMode::NONE => Error::Refused(format!(
-                "the server's certificate is not trusted: {}. Set `sslrootcert` to the CA that signed it, \
+            verdict if verdict != X509VerifyResult::OK && stream.ssl().verify_mode() != SslVerifyMode::NONE => {
+                Error::Refused(format!(
+                    "the server's certificate is not trusted: {}. Set `sslrootcert` to the CA that signed it, \
                  and with sslmode=verify-full use the host name that it was issued for",
-                verdict.error_string()
-            )),
+                    verdict.error_string()
+                ))
+            }
             _ => Error::Broken(format!("the TLS handshake failed: {error}")),
         });
     }
@@ -61,7 +68,9 @@ fn context(info: &ConnInfo) -> Result<SslContext, Error> {
         Some(path) => builder.set_ca_file(path).map_err(|error| unreadable("sslrootcert", path, error))?,
         // Any public CA signs for anyone, so its word counts only together with the host's name.
         None if verifies && info.ssl_mode != SslMode::VerifyFull => {
-            return Err(Error::Refused("this `sslmode` needs `sslrootcert` to name a CA file; or use sslmode=verify-full".into()));
+            return Err(Error::Refused(
+                "this `sslmode` needs `sslrootcert` to name a CA file; or use sslmode=verify-full".into(),
+            ));
         }
         None if verifies => builder.set_default_verify_paths().map_err(setup)?,
         None => {}

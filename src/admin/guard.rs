@@ -1,0 +1,56 @@
+//! Who may use the admin API.
+//!
+//! A loopback listener is reachable from any web page that the operator has open. A page's requests to it carry the
+//! page's `Origin`, or, if its name was made to resolve to loopback, that name as their `Host`. Both are refused.
+
+use std::net::IpAddr;
+
+use actix_web::http::StatusCode;
+use actix_web::http::header::{AUTHORIZATION, HOST, HeaderMap, ORIGIN};
+use openssl::sha::sha256;
+
+use super::ApiError;
+
+#[derive(Clone)]
+pub struct Guard {
+    pub token: Option<String>,
+    pub is_loopback: bool,
+}
+
+impl Guard {
+    pub fn admit(&self, path: &str, headers: &HeaderMap) -> Result<(), ApiError> {
+        let header = |name| headers.get(name).map(|value| value.to_str().unwrap_or(""));
+        let offered = header(AUTHORIZATION)
+            .and_then(|value| value.split_once(' '))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+        if let (Some(token), Some((_, offered))) = (&self.token, offered)
+            // Hashed first, so that not even the length shows in the time taken.
+            && openssl::memcmp::eq(&sha256(token.as_bytes()), &sha256(offered.as_bytes()))
+        {
+            return Ok(());
+        }
+        let host = header(HOST);
+        let foreign_origin =
+            header(ORIGIN).is_some_and(|origin| origin.strip_prefix("http://") != Some(host.unwrap_or("")));
+        if foreign_origin || (self.is_loopback && !host.is_none_or(names_loopback)) {
+            return Err(ApiError(
+                StatusCode::FORBIDDEN,
+                "this request's Origin or Host is foreign. Use 127.0.0.1 or localhost, or send the token".into(),
+            ));
+        }
+        let is_open = matches!(path, "/health" | "/health/live" | "/health/ready" | "/metrics");
+        if self.token.is_some() && !is_open {
+            return Err(ApiError(
+                StatusCode::UNAUTHORIZED,
+                "this needs the admin token. Set WAKELINE_TOKEN, or send Authorization: Bearer TOKEN".into(),
+            ));
+        }
+        Ok(())
+    }
+}
+
+fn names_loopback(host: &str) -> bool {
+    let name = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
+    name.eq_ignore_ascii_case("localhost")
+        || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}

@@ -1,0 +1,66 @@
+//! `wakeline check`
+
+use std::path::Path;
+
+use wakeline_actors::Fault;
+use wakeline_actors::sink::Sink;
+
+use super::{Failure, terminal};
+use crate::config::{Config, Destination, check_writable};
+use crate::sink::{file, kafka};
+use crate::source::{Finding, Severity, postgres};
+
+pub async fn check(config: &Config, offline: bool) -> Result<(), Failure> {
+    let mut errors = show("config", &[Severity::Ok.finding("is valid")]);
+    if !offline {
+        errors += show("state", &[outcome(check_state(&config.state_dir), config.state_dir.display())]);
+        for source in &config.sources {
+            let findings =
+                postgres::check::check(&source.postgres, source.initial_snapshot || source.fetch_unchanged).await;
+            errors += show(
+                &format!("source {}", source.name()),
+                &findings.unwrap_or_else(|fault| vec![Severity::Error.finding(fault.message)]),
+            );
+            for sink in &source.sinks {
+                let finding = match &sink.destination {
+                    Destination::Kafka(settings) => {
+                        outcome(kafka::Kafka(settings.clone()).connection().probe().await, &settings.brokers)
+                    }
+                    Destination::File(path) => outcome(file::check(path), path.display()),
+                    Destination::Stdout => outcome(Ok(()), "stdout"),
+                };
+                errors += show(&format!("sink {}", sink.name), &[finding]);
+            }
+        }
+    }
+    match errors {
+        0 => Ok(()),
+        1 => Err(Failure::Runtime("1 finding must be mended".into())),
+        _ => Err(Failure::Runtime(format!("{errors} findings must be mended"))),
+    }
+}
+
+fn check_state(folder: &Path) -> Result<(), Fault> {
+    check_writable(folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder)).map_err(|error| {
+        Fault::definite(format!(
+            "cannot write to {}: {error}. Point `state_dir` at a writable folder",
+            folder.display()
+        ))
+    })
+}
+
+fn outcome(outcome: Result<(), Fault>, place: impl std::fmt::Display) -> Finding {
+    outcome.map_or_else(
+        |fault| Severity::Error.finding(fault.message),
+        |()| Severity::Ok.finding(format!("{place} can be used")),
+    )
+}
+
+/// Returns how many are errors.
+fn show(subject: &str, findings: &[Finding]) -> usize {
+    for Finding { severity, text } in findings {
+        let label = format!("{severity:?}").to_lowercase();
+        terminal::print(&format!("{}\n", terminal::entry(&format!("{label:<7} {subject}: {text}"))));
+    }
+    findings.iter().filter(|finding| finding.severity == Severity::Error).count()
+}

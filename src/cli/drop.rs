@@ -1,0 +1,40 @@
+//! `wakeline drop`
+
+use wakeline_actors::Store;
+
+use super::{Failure, terminal};
+use crate::config::{Config, SourceConfig};
+use crate::source::postgres::Leftovers;
+
+pub async fn drop(config: &Config, name: &str, confirmed: bool) -> Result<(), Failure> {
+    let source = config.sources.iter().find(|source| source.name() == name).ok_or_else(|| {
+        let names: Vec<_> = config.sources.iter().map(SourceConfig::name).collect();
+        Failure::Usage(format!("the config has no such source; it has {}", names.join(", ")))
+    })?;
+    // Opening it also proves that the service is not running.
+    let store = config.state_dir.exists().then(|| Store::open(&config.state_dir, 0)).transpose()?;
+    let leftovers = Leftovers::find(&source.postgres).await?;
+    let mut doomed = leftovers.describe();
+    if store.as_ref().map(|store| store.memo(name)).transpose()?.flatten().is_some() {
+        doomed.push(format!("its positions, and any changes in its spool, in {}", config.state_dir.display()));
+    }
+    if doomed.is_empty() {
+        terminal::say(&format!("Nothing is left of {name}."));
+        return Ok(());
+    }
+    terminal::say(&format!("This removes, for good:\n{}", doomed.join("\n")));
+    if !confirmed {
+        terminal::say(&format!("Type the source's name, {name}, to go on:"));
+        let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+        if answer.trim() != name {
+            return Err(Failure::Runtime("nothing was removed. In a script, pass --yes".into()));
+        }
+    }
+    let left_for_owner = leftovers.remove().await?;
+    store.map(|store| store.forget(name)).transpose()?;
+    terminal::say(&match left_for_owner {
+        Some(statement) => format!("Removed, but for the publication. As its owner, run: {statement}"),
+        None => "Removed.".into(),
+    });
+    Ok(())
+}

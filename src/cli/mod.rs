@@ -1,0 +1,175 @@
+//! The command line.
+
+mod check;
+mod client;
+mod drop;
+mod init;
+mod run;
+mod status;
+mod terminal;
+
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Parser, Subcommand};
+use wakeline_actors::Fault;
+
+use self::client::Client;
+use crate::admin::requests;
+use crate::config::{Config, LogFormat};
+
+/// Delivers every committed change of a database, in order, to Kafka, a file or stdout.
+#[derive(Parser)]
+#[command(
+    name = "wakeline",
+    version,
+    after_help = "To begin:\n  \
+    wakeline init postgres://USER@HOST/DATABASE > wakeline.toml\n  \
+    wakeline check --config wakeline.toml\n  \
+    wakeline run --config wakeline.toml"
+)]
+enum Cli {
+    /// Run the service
+    Run {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// Deliver all that is committed now, snapshots included, then exit
+        #[arg(long)]
+        once: bool,
+        /// Overrides the config's [log] format
+        #[arg(long, ignore_case = true)]
+        log_format: Option<LogFormat>,
+    },
+    /// Test a config, its sources and its sinks, changing nothing
+    Check {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// Only read the config
+        #[arg(long)]
+        offline: bool,
+    },
+    /// Print a starter config for a database
+    Init {
+        /// Like postgres://USER:PASSWORD@HOST/DATABASE
+        url: String,
+    },
+    /// Show what a running service is doing, and what it needs
+    Status {
+        #[command(flatten)]
+        client: Client,
+        /// Keep it up to date
+        #[arg(long)]
+        watch: bool,
+        /// Print the admin API's JSON
+        #[arg(long)]
+        json: bool,
+    },
+    #[command(flatten)]
+    Remote(Remote),
+    /// Remove a source's slot, its publication if wakeline made it, and its state
+    Drop {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// The source's name in the config
+        source: String,
+        /// Do not ask first
+        #[arg(long)]
+        yes: bool,
+    },
+}
+
+#[derive(Subcommand)]
+enum Remote {
+    /// Send tables' current rows again, while streaming goes on
+    Snapshot(Addressed<requests::Snapshot>),
+    /// Try held tables again
+    Retry(Addressed<requests::Retry>),
+    /// Pass over an event that holds its table, keeping a record of it
+    Skip(Addressed<requests::Skip>),
+    /// Settle a gap in a source's log
+    #[command(group = ArgGroup::new("way").required(true))]
+    Recover(Addressed<requests::Recover>),
+    /// Restart a source and reset its circuit breaker
+    Restart(Addressed<Nothing>),
+}
+
+#[derive(Args)]
+#[group(skip)]
+struct Addressed<T: Args> {
+    /// The source's name in the config
+    source: String,
+    #[command(flatten)]
+    request: T,
+    #[command(flatten)]
+    client: Client,
+}
+
+#[derive(Args, serde::Serialize)]
+struct Nothing {}
+
+#[derive(Args)]
+struct ConfigFile {
+    /// The config file
+    #[arg(long = "config", short = 'c', value_name = "FILE")]
+    path: PathBuf,
+}
+
+impl ConfigFile {
+    fn load(&self) -> Result<Config, Failure> {
+        Config::load(&self.path).map_err(Failure::Usage)
+    }
+}
+
+enum Failure {
+    /// Of the command line or the config.
+    Usage(String),
+    Runtime(String),
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::Runtime(fault.message)
+    }
+}
+
+/// Returns the exit code.
+pub fn main() -> i32 {
+    let (code, message) = match execute(Cli::parse()) {
+        Ok(()) => return 0,
+        Err(Failure::Runtime(message)) => (1, message),
+        Err(Failure::Usage(message)) => (2, message),
+    };
+    terminal::fail(&message);
+    code
+}
+
+fn execute(cli: Cli) -> Result<(), Failure> {
+    match cli {
+        Cli::Run { config, once, log_format } => {
+            let config = config.load()?;
+            terminal::start_logging(config.log_level, log_format.unwrap_or(config.log_format));
+            block_on(run::run(config, once))
+        }
+        Cli::Check { config, offline } => block_on(check::check(&config.load()?, offline)),
+        Cli::Init { url } => block_on(init::init(&url)),
+        Cli::Drop { config, source, yes } => block_on(drop::drop(&config.load()?, &source, yes)),
+        Cli::Status { client, watch, json } => status::status(&client, watch, json),
+        Cli::Remote(Remote::Snapshot(command)) => command.send("snapshot"),
+        Cli::Remote(Remote::Retry(command)) => command.send("retry"),
+        Cli::Remote(Remote::Skip(command)) => command.send("skip"),
+        Cli::Remote(Remote::Recover(command)) => command.send("recover"),
+        Cli::Remote(Remote::Restart(command)) => command.send("restart"),
+    }
+}
+
+impl<T: Args + serde::Serialize> Addressed<T> {
+    fn send(&self, command: &str) -> Result<(), Failure> {
+        let answer = self.client.post(&self.source, command, &self.request)?;
+        terminal::say(answer["message"].as_str().unwrap_or_default());
+        Ok(())
+    }
+}
+
+fn block_on<T>(work: impl Future<Output = T>) -> T {
+    // Dropping the runtime would wait for calls that are still blocked on a server that is gone.
+    std::mem::ManuallyDrop::new(actix::System::new()).block_on(work)
+}

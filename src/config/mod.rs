@@ -1,0 +1,137 @@
+//! The config file, checked whole and with every default filled in.
+
+mod file;
+mod parse;
+mod sinks;
+mod sources;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::io::Read;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use toml::Spanned;
+use wakeline_actors::SupervisionSpec;
+
+pub use file::{LogFormat, LogLevel};
+pub use parse::nearest;
+pub use sinks::{Destination, SinkConfig};
+pub use sources::SourceConfig;
+
+use self::parse::{Environment, Mistake};
+
+pub const DEFAULT_ADMIN: &str = "127.0.0.1:8686";
+const MIB: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 4 * MIB;
+
+pub struct Config {
+    pub state_dir: PathBuf,
+    pub memory_budget: usize,
+    pub min_free_disk: u64,
+    pub shutdown_timeout: Duration,
+    pub log_level: LogLevel,
+    pub log_format: LogFormat,
+    pub listen: SocketAddr,
+    pub token: Option<String>,
+    pub supervision: SupervisionSpec,
+    pub blocked_after: Duration,
+    pub sources: Vec<SourceConfig>,
+}
+
+impl Config {
+    /// The error names the file and the line.
+    pub fn load(path: &Path) -> Result<Self, String> {
+        let (shown, mut text) = (path.display(), String::new());
+        let read = std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));
+        match read {
+            Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+                return Err(format!("{shown} is not UTF-8 text. Save it as UTF-8"));
+            }
+            Err(error) => {
+                return Err(format!(
+                    "cannot read the config {shown}: {error}. `wakeline init URL` prints one to start from"
+                ));
+            }
+            Ok(length) if length as u64 > MAX_FILE_BYTES => {
+                return Err(format!("{shown} is over 4 MiB, which is too large for a config"));
+            }
+            Ok(_) => {}
+        }
+        let absolute = std::path::absolute(path).map_err(|error| format!("cannot locate {shown}: {error}"))?;
+        let base = absolute.parent().unwrap_or(Path::new("/"));
+        Self::from_text(&text, base, &|name| std::env::var(name).ok()).map_err(|Mistake { span, message }| match span {
+            Some(span) => format!(
+                "{shown}, line {}: {message}",
+                text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1
+            ),
+            None => format!("{shown}: {message}"),
+        })
+    }
+
+    fn from_text(text: &str, base: &Path, environment: Environment) -> Result<Self, Mistake> {
+        let file = parse::parse(text, environment)?;
+        let mut sources = sources::resolve(&file.sources, base)?;
+        sinks::attach(&file.sinks, &mut sources, base)?;
+        if let Some(budget) =
+            file.memory_budget.as_ref().filter(|budget| budget.get_ref().0 < MIB * sources.len() as u64)
+        {
+            return Err(Mistake::at(budget, "`memory_budget` must be at least 1MiB for each source"));
+        }
+        let (listen, token) = admin(&file.admin)?;
+        let seconds = |time: Option<values::Time>, default| time.map_or(Duration::from_secs(default), |time| time.0);
+        Ok(Self {
+            state_dir: base.join(file.state_dir.unwrap_or("state".into())),
+            memory_budget: file.memory_budget.map_or(64 * MIB, |size| size.get_ref().0) as usize,
+            min_free_disk: file.min_free_disk.map_or(256 * MIB, |size| size.0),
+            shutdown_timeout: seconds(file.shutdown_timeout, 25),
+            log_level: file.log.level.0,
+            log_format: file.log.format.0,
+            listen,
+            token,
+            supervision: SupervisionSpec {
+                // A read of the log may take a second, and a step must be allowed several of those.
+                stall_timeout: seconds(file.supervision.stall_timeout, 60).max(Duration::from_secs(3)),
+                breaker_cooldown: seconds(file.supervision.breaker_cooldown, 15),
+            },
+            blocked_after: seconds(file.supervision.blocked_after, 10),
+            sources,
+        })
+    }
+}
+
+fn admin(admin: &file::Admin) -> Result<(SocketAddr, Option<String>), Mistake> {
+    let listen = admin.listen.clone().unwrap_or(Spanned::new(0..0, DEFAULT_ADMIN.into()));
+    let address = listen.get_ref().trim().to_socket_addrs().ok().and_then(|addresses| addresses.min());
+    let address = address.ok_or_else(|| {
+        Mistake::at(&listen, format!("write `listen` as an address and a port, like \"{DEFAULT_ADMIN}\""))
+    })?;
+    match &admin.token {
+        Some(token)
+            if token.get_ref().0.is_empty() || !token.get_ref().0.bytes().all(|byte| byte.is_ascii_graphic()) =>
+        {
+            Err(Mistake::at(token, "`token` must be ASCII without spaces, and not empty"))
+        }
+        None if !address.ip().is_loopback() => {
+            Err(Mistake::at(&listen, "other machines can reach this address, so [admin] needs a `token`"))
+        }
+        token => Ok((address, token.as_ref().map(|token| token.get_ref().0.clone()))),
+    }
+}
+
+/// Names go into URLs, topics, slots and the state's keys.
+fn check_name(name: &Spanned<String>) -> Result<(), Mistake> {
+    let text = name.get_ref();
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-');
+    if is_plain && (1..=50).contains(&text.len()) && !text.starts_with('-') {
+        return Ok(());
+    }
+    Err(Mistake::at(name, "a source's or sink's name has up to 50 of the letters a to z, digits, _ and -"))
+}
+
+/// Whether this process may create files in the folder.
+pub fn check_writable(folder: &Path) -> std::io::Result<()> {
+    Ok(rustix::fs::access(folder.join("."), rustix::fs::Access::WRITE_OK)?)
+}

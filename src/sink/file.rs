@@ -1,0 +1,149 @@
+//! One JSON object per record, appended to a file.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use wakeline_actors::Fault;
+use wakeline_actors::format::{Records, Span};
+use wakeline_actors::sink::Sink;
+
+use super::lines::{Lines, Target, sync_if_possible};
+use crate::format::json::write_string;
+
+const LINE_START: &[u8] = b"{\"topic\":";
+
+pub fn sink(path: PathBuf) -> impl Sink {
+    Lines::new(Appender { path, open: None })
+}
+
+/// Whether the file could be appended to. It is neither created nor changed.
+pub fn check(path: &Path) -> Result<(), Fault> {
+    let folder = path.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(Path::new("."));
+    let outcome = if path.exists() {
+        OpenOptions::new().append(true).open(path).map(drop)
+    } else {
+        crate::config::check_writable(folder)
+    };
+    outcome.map_err(|error| fault(path, error))
+}
+
+struct Appender {
+    path: PathBuf,
+    /// With its inode.
+    open: Option<(File, u64)>,
+}
+
+impl Appender {
+    fn attempt(&mut self, action: impl FnOnce(&mut File) -> io::Result<()>) -> Result<(), Fault> {
+        let (mut file, inode) = self.open.take().expect("prepared before each write");
+        action(&mut file).map_err(|error| fault(&self.path, error))?;
+        self.open = Some((file, inode));
+        Ok(())
+    }
+}
+
+impl Target for Appender {
+    fn prepare(&mut self) -> Result<(), Fault> {
+        // A file that was rotated away or deleted is replaced, so that nothing is written where nobody looks.
+        let inode = self.path.metadata().ok().map(|metadata| metadata.ino());
+        if self.open.as_ref().is_none_or(|(_, open)| Some(*open) != inode) {
+            self.open = None;
+            self.open = Some(open(&self.path).map_err(|error| fault(&self.path, error))?);
+        }
+        Ok(())
+    }
+
+    fn render(records: &Records, out: &mut Vec<u8>) {
+        let json = |span: &Option<Span>| span.as_ref().map_or(&b"null"[..], |span| records.slice(span));
+        for (topic, run) in records.runs() {
+            for record in run {
+                out.extend_from_slice(LINE_START);
+                write_string(out, topic.as_bytes());
+                for part in [b",\"key\":", json(&record.key), b",\"value\":", json(&record.value), b",\"headers\":{"] {
+                    out.extend_from_slice(part);
+                }
+                for (index, header) in records.headers[record.headers.clone()].iter().enumerate() {
+                    out.extend((index > 0).then_some(b','));
+                    write_string(out, header.name.as_bytes());
+                    out.push(b':');
+                    let value = records.slice(&header.value);
+                    if header.is_json { out.extend_from_slice(value) } else { write_string(out, value) }
+                }
+                out.extend_from_slice(b"}}\n");
+            }
+        }
+    }
+
+    fn write(&mut self, lines: &[u8]) -> Result<(), Fault> {
+        self.attempt(|file| file.write_all(lines))
+    }
+
+    fn sync(&mut self) -> Result<(), Fault> {
+        self.attempt(|file| sync_if_possible(file))
+    }
+}
+
+fn open(path: &Path) -> io::Result<(File, u64)> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    std::fs::create_dir_all(folder)?;
+    // Reading a pipe of our own would keep it open after its reader has gone.
+    let is_plain = path.metadata().map_or(true, |metadata| metadata.is_file());
+    let file = OpenOptions::new().read(is_plain).append(true).create(true).mode(0o640).open(path)?;
+    if is_plain {
+        file.try_lock().map_err(|_| io::Error::other("another sink is writing to it"))?;
+        mend_last_line(&file)?;
+        sync_if_possible(&File::open(folder)?)?;
+    }
+    let inode = file.metadata()?.ino();
+    Ok((file, inode))
+}
+
+/// A line that a crash cut short was never reported as delivered, so it is removed and will be written again.
+fn mend_last_line(mut file: &File) -> io::Result<()> {
+    let length = file.metadata()?.len();
+    let (mut line_start, mut block) = (length, vec![0; 64 * 1024]);
+    while line_start > 0 {
+        let block = &mut block[..line_start.min(64 * 1024) as usize];
+        line_start -= block.len() as u64;
+        file.read_exact_at(block, line_start)?;
+        if let Some(newline) = memchr::memrchr(b'\n', block) {
+            line_start += newline as u64 + 1;
+            break;
+        }
+    }
+    let head = &mut block[..(length - line_start).min(LINE_START.len() as u64) as usize];
+    file.read_exact_at(head, line_start)?;
+    // After a power cut, blocks that were never written read as zeros. Anything else is not ours to remove.
+    let is_ours = head.iter().zip(LINE_START).all(|(found, expected)| found == expected || *found == 0);
+    if is_ours { file.set_len(line_start) } else { file.write_all(b"\n") }
+}
+
+fn fault(path: &Path, error: io::Error) -> Fault {
+    let message =
+        format!("cannot write to {}: {error}. Check the sink's `path`, its permissions and its disk", path.display());
+    if error.kind() == io::ErrorKind::StorageFull { Fault::transient(message) } else { Fault::definite(message) }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_torn_line_of_our_own_is_removed() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("out.jsonl");
+        let long = format!("a\n{{\"topic\":\"{}", "x".repeat(200_000));
+        for (before, after) in [
+            ("a\n", "a\n"),
+            ("a\n{\"top", "a\n"),
+            (&long, "a\n"),
+            ("{", ""),
+            ("a\n\0\0", "a\n"),
+            ("a\nnotes", "a\nnotes\n"),
+        ] {
+            std::fs::write(&path, before).unwrap();
+            super::open(&path).unwrap();
+            assert_eq!(std::fs::read_to_string(&path).unwrap(), after);
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! The Kafka sink: idempotent, `acks=all`, one topic per table.
+
+mod murmur;
+mod producer;
+mod settings;
+mod topics;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use rdkafka::error::RDKafkaErrorCode;
+use tokio::sync::Semaphore;
+use wakeline_actors::Fault;
+use wakeline_actors::format::{Record, Records, Undeliverable};
+use wakeline_actors::sink::{Connection, Outlet, Receipt, Sink};
+
+pub use settings::{Settings, refuse_property};
+
+use self::producer::{Context, Producer, Topic};
+use self::topics::{Admin, TopicFacts};
+
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
+const OPENS_AT_ONCE: usize = 8;
+/// A batch's header, a record's own fields, and a compressor's frame.
+const FRAMING_BYTES: usize = 128;
+const HEADER_FRAMING_BYTES: usize = 10;
+
+pub struct Kafka(pub Settings);
+
+impl Sink for Kafka {
+    fn orders_by_topic(&self) -> bool {
+        true
+    }
+
+    fn connection(&self) -> Arc<dyn Connection> {
+        let (settings, opens) = (self.0.clone(), Semaphore::new(OPENS_AT_ONCE));
+        Arc::new(Cluster(Arc::new(Clients { settings, producers: Mutex::default(), admin: Mutex::default(), opens })))
+    }
+}
+
+#[derive(Default)]
+struct Producers {
+    /// By batch size, and by topic for a topic that has one to itself. Normally there is just one.
+    by_use: HashMap<(usize, Option<String>), Arc<Producer>>,
+    /// Topics that have ended a producer. Each now gets its own, so that it cannot keep interrupting the others.
+    isolated: HashSet<String>,
+    closed: bool,
+}
+
+struct Clients {
+    settings: Settings,
+    producers: Mutex<Producers>,
+    /// Kept only while topics are being opened.
+    admin: Mutex<Weak<Admin>>,
+    opens: Semaphore,
+}
+
+struct Cluster(Arc<Clients>);
+
+impl Clients {
+    fn producer(&self, batch_bytes: usize, topic: Option<&str>) -> Result<Arc<Producer>, Fault> {
+        let Producers { by_use, isolated, closed } = &mut *self.producers.lock();
+        if *closed {
+            return Err(Fault::transient("the sink is closed"));
+        }
+        for (_, failed) in by_use.extract_if(|_, producer| producer.has_failed()) {
+            failed.abandon();
+            isolated.extend(failed.culprit());
+        }
+        let purpose = (batch_bytes, topic.filter(|topic| isolated.contains(*topic)).map(str::to_owned));
+        if !by_use.contains_key(&purpose) {
+            let producer = Producer::new(self.settings.client_config().set("batch.size", batch_bytes.to_string()))?;
+            by_use.insert(purpose.clone(), producer);
+        }
+        Ok(by_use[&purpose].clone())
+    }
+
+    fn main_producer(&self) -> Result<Arc<Producer>, Fault> {
+        self.producer(self.settings.batch_bytes(topics::ASSUMED_LIMIT * 9 / 10), None)
+    }
+
+    fn admin(&self) -> Result<Arc<Admin>, Fault> {
+        let mut shared = self.admin.lock();
+        if let Some(admin) = shared.upgrade() {
+            return Ok(admin);
+        }
+        let admin = self
+            .settings
+            .client_config()
+            .set("enable.idempotence", "false")
+            .set("enable.gapless.guarantee", "false")
+            .create_with_context(Context::default());
+        let admin =
+            Arc::new(admin.map_err(|error| Fault::transient(format!("cannot set up the Kafka client: {error}")))?);
+        *shared = Arc::downgrade(&admin);
+        Ok(admin)
+    }
+
+    fn probe(&self) -> Result<(), Fault> {
+        let producer = self.main_producer()?;
+        let context = producer.client().context();
+        if context.has_delivered.swap(false, Relaxed) || producer.ping(PING_TIMEOUT) {
+            context.complaint.lock().take();
+            return Ok(());
+        }
+        let brokers = &self.settings.brokers;
+        Err(match context.complaint.lock().clone() {
+            Some((RDKafkaErrorCode::Authentication, reason)) => Fault::definite(format!(
+                "Kafka at {brokers} refused the login: {reason}. Correct the sasl.* entries of the sink's `properties`"
+            )),
+            Some((RDKafkaErrorCode::SSL, reason)) => Fault::definite(format!(
+                "TLS with Kafka at {brokers} failed: {reason}. Correct the ssl.* entries of the sink's `properties`"
+            )),
+            complaint => Fault::transient(format!(
+                "cannot reach Kafka at {brokers}: {}. Check that it is running, and the sink's `brokers` and security.protocol",
+                complaint.map_or("no answer".into(), |(_, reason)| reason)
+            )),
+        })
+    }
+
+    fn open(&self, name: &str) -> Result<KafkaOutlet, Fault> {
+        let admin = self.admin()?;
+        let facts = topics::prepare(&self.settings, &*self.main_producer()?, &admin, name);
+        // Closing it takes a tenth of a second, which the first record should not wait for.
+        std::thread::spawn(move || drop(admin));
+        let facts = facts?;
+        let producer =
+            self.producer(self.settings.batch_bytes(facts.limit.min(topics::ASSUMED_LIMIT) * 9 / 10), Some(name))?;
+        let topic = Topic::new(producer.clone(), name)?;
+        // Or the producer would learn of the topic's leaders only at its next look round, up to a second later.
+        let _ = producer.client().fetch_metadata(Some(name), PING_TIMEOUT);
+        Ok(KafkaOutlet { topic, name: name.to_owned(), facts })
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Fault> + Send + 'static) -> Result<T, Fault> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| Fault::transient(format!("a call to Kafka failed: {error}")))?
+}
+
+#[async_trait]
+impl Connection for Cluster {
+    async fn probe(&self) -> Result<(), Fault> {
+        let clients = self.0.clone();
+        blocking(move || clients.probe()).await
+    }
+
+    async fn open(&self, topic: Option<&str>) -> Result<Box<dyn Outlet>, Fault> {
+        let (clients, topic) = (self.0.clone(), topic.expect("each topic has its own Publisher").to_owned());
+        let _turn = self.0.opens.acquire().await;
+        Ok(Box::new(blocking(move || clients.open(&topic)).await?))
+    }
+
+    fn close(&self) {
+        let mut producers = self.0.producers.lock();
+        producers.closed = true;
+        producers.by_use.drain().for_each(|(_, producer)| producer.abandon());
+    }
+}
+
+struct KafkaOutlet {
+    topic: Topic,
+    name: String,
+    facts: TopicFacts,
+}
+
+impl Outlet for KafkaOutlet {
+    #[inline]
+    fn admit(&self, records: &Records, record: &Record) -> Result<(), Undeliverable> {
+        let headers = records.headers[record.headers.clone()]
+            .iter()
+            .map(|header| header.name.len() + header.value.len() + HEADER_FRAMING_BYTES);
+        let bytes =
+            [&record.key, &record.value].into_iter().flatten().map(|span| span.len()).chain(headers).sum::<usize>();
+        let (name, limit) = (&self.name, self.facts.limit);
+        // Measured before compression, which can add a little to bytes that do not compress.
+        if bytes + bytes / 1024 + FRAMING_BYTES > limit {
+            return Err(Undeliverable(format!(
+                "its record is over the {limit} bytes that the topic {name} accepts. Raise the topic's max.message.bytes"
+            )));
+        }
+        if record.key.is_none() && self.facts.is_compacted {
+            return Err(Undeliverable(format!(
+                "it has no key, and the topic {name} is compacted. Set the topic's cleanup.policy to delete"
+            )));
+        }
+        Ok(())
+    }
+
+    fn partitions(&self) -> Option<u32> {
+        Some(self.facts.partitions)
+    }
+
+    fn send(&mut self, records: Records, receipt: Receipt) {
+        let partitions = self.facts.partitions;
+        self.topic.send(records, receipt, |records, record| {
+            let partition = match &record.key {
+                _ if record.broadcast => return 0..partitions,
+                Some(key) if partitions > 1 => murmur::partition(records.slice(key), partitions),
+                // Rows without a key stay in order only within one partition.
+                _ => 0,
+            };
+            partition..partition + 1
+        });
+    }
+}

@@ -1,0 +1,90 @@
+//! A Kafka sink's settings, and the librdkafka properties that follow from them.
+
+use std::collections::BTreeMap;
+
+use rdkafka::ClientConfig;
+use rdkafka::error::KafkaError;
+
+/// Set by us, because a promise rests on each. A config may only repeat the value.
+const FIXED: [(&[&str], &[&str], &str); 10] = [
+    (&["acks", "request.required.acks"], &["all", "-1"], "a change could be lost after it was acknowledged"),
+    (&["enable.idempotence"], &["true"], "a retry could reorder changes"),
+    (&["enable.gapless.guarantee"], &["true"], "a change could overtake one that failed"),
+    (&["message.timeout.ms", "delivery.timeout.ms"], &["0"], "changes wait for the broker for as long as it takes"),
+    (&["partitioner"], &["murmur2_random", "murmur2"], "keys must land where Java's client puts them"),
+    (&["delivery.report.only.error"], &["false"], "the source is confirmed by delivery reports"),
+    (&["allow.auto.create.topics"], &["false"], "topics are created with the sink's own settings"),
+    (&["queue.buffering.max.messages"], &["0"], "`memory_budget` bounds the queue"),
+    (&["queue.buffering.max.kbytes"], &["2147483647"], "`memory_budget` bounds the queue"),
+    (&["message.max.bytes"], &["1000000000"], "each topic's own limit applies; see `max_record_size`"),
+];
+
+const REPLACED: [(&[&str], &str); 4] = [
+    (&["bootstrap.servers", "metadata.broker.list"], "use `brokers`"),
+    (&["compression.type", "compression.codec"], "use `compression`"),
+    (&["transactional.id"], "the sink does not use transactions"),
+    (
+        &["retries", "message.send.max.retries", "queuing.strategy"],
+        "changes are retried, in order, for as long as it takes",
+    ),
+];
+
+const DEFAULT_BATCH_BYTES: usize = 512 * 1024;
+
+#[derive(Clone, Default)]
+pub struct Settings {
+    pub brokers: String,
+    pub compression: &'static str,
+    /// For new topics. `None` leaves it to the broker.
+    pub partitions: Option<i32>,
+    pub replication_factor: Option<i32>,
+    pub topic_config: BTreeMap<String, String>,
+    /// Stands in for a topic's limit where we may not read its settings.
+    pub max_record_bytes: Option<usize>,
+    pub properties: BTreeMap<String, String>,
+}
+
+/// Why a property may not be set so. It never quotes the value, which may be a secret.
+pub fn refuse_property(key: &str, value: &str) -> Option<String> {
+    // librdkafka takes a topic's properties with this prefix too.
+    let is_named =
+        |names: &[&str]| names.contains(&key) || key.strip_prefix("topic.").is_some_and(|bare| names.contains(&bare));
+    if let Some((_, allowed, reason)) = FIXED.iter().find(|(names, ..)| is_named(names)) {
+        let differs = !allowed.iter().any(|allowed| allowed.eq_ignore_ascii_case(value));
+        return differs.then(|| format!("`{key}` stays at {}: {reason}", allowed[0]));
+    }
+    if let Some((_, remedy)) = REPLACED.iter().find(|(names, _)| is_named(names)) {
+        return Some(format!("`{key}` cannot be set here: {remedy}"));
+    }
+    match ClientConfig::new().set(key, value).create_native_config() {
+        Err(KafkaError::ClientConfig(_, reason, ..)) if reason.starts_with("No such") => {
+            Some(format!("librdkafka has no property `{key}`. Its names differ from the Java client's in places"))
+        }
+        Err(KafkaError::ClientConfig(_, reason, ..)) if value.len() < 4 || !reason.contains(value) => Some(reason),
+        Err(_) => Some(format!("librdkafka does not accept that value for `{key}`")),
+        Ok(_) => None,
+    }
+}
+
+impl Settings {
+    /// The broker's limit is on a batch, so no batch may be larger than its topic's limit.
+    pub(super) fn batch_bytes(&self, max_record_bytes: usize) -> usize {
+        let wanted = self.properties.get("batch.size").and_then(|size| size.parse().ok());
+        wanted.unwrap_or(DEFAULT_BATCH_BYTES).min(max_record_bytes).max(1)
+    }
+
+    pub(super) fn client_config(&self) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.brokers).set("compression.type", self.compression);
+        config.set("client.id", "wakeline").set("linger.ms", "0").set("reconnect.backoff.max.ms", "2000");
+        config.set("socket.keepalive.enable", "true").set("enable.metrics.push", "false");
+        let is_fixed = |key: &str| FIXED.iter().any(|(names, ..)| names.contains(&key));
+        for (key, value) in self.properties.iter().filter(|(key, _)| !is_fixed(key)) {
+            config.set(if key == "queue.buffering.max.ms" { "linger.ms" } else { key }, value);
+        }
+        for (names, values, _) in FIXED {
+            config.set(names[0], values[0]);
+        }
+        config
+    }
+}

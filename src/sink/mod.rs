@@ -1,0 +1,6 @@
+//! Where changes are delivered.
+
+pub mod file;
+pub mod kafka;
+mod lines;
+pub mod stdout;

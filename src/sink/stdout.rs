@@ -1,0 +1,53 @@
+//! One value per line, and no tombstones.
+
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::os::fd::AsFd;
+
+use wakeline_actors::Fault;
+use wakeline_actors::format::Records;
+use wakeline_actors::sink::Sink;
+
+use super::lines::{Lines, Target, sync_if_possible};
+
+pub fn sink() -> impl Sink {
+    Lines::new(Stdout)
+}
+
+struct Stdout;
+
+impl Target for Stdout {
+    fn prepare(&mut self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn render(records: &Records, out: &mut Vec<u8>) {
+        for value in records.records.iter().filter_map(|record| record.value.as_ref()) {
+            out.extend_from_slice(records.slice(value));
+            out.push(b'\n');
+        }
+    }
+
+    fn write(&mut self, lines: &[u8]) -> Result<(), Fault> {
+        let mut stdout = std::io::stdout().lock();
+        stdout.write_all(lines).and_then(|()| stdout.flush()).map_err(|error| {
+            if error.kind() == ErrorKind::BrokenPipe {
+                // SAFETY: no preconditions. The reader will not come back, so the service stops as if asked to.
+                unsafe { libc::kill(libc::getpid(), libc::SIGTERM) };
+            }
+            fault(error)
+        })
+    }
+
+    fn sync(&mut self) -> Result<(), Fault> {
+        std::io::stdout()
+            .as_fd()
+            .try_clone_to_owned()
+            .and_then(|handle| sync_if_possible(&File::from(handle)))
+            .map_err(fault)
+    }
+}
+
+fn fault(error: std::io::Error) -> Fault {
+    Fault::transient(format!("cannot write to stdout: {error}"))
+}
