@@ -19,24 +19,31 @@ const LIKE_FOR_LIKE: Settings = &[
     ("publication.autocreate.mode", "disabled"),
 ];
 
-const THROUGHPUT_JVM: &str = "-Xmx2g -XX:+UseParallelGC";
+/// A 2 GB heap with eight times the batch and queue below is no faster, and doubles the memory held against it.
+const JVM: &str = "-Xms1g -Xmx1g -XX:+UseParallelGC";
+
 const THROUGHPUT: Settings = &[
-    ("max.batch.size", "16384"),
-    ("max.queue.size", "65536"),
+    ("max.batch.size", "2048"),
+    ("max.queue.size", "8192"),
     ("poll.interval.ms", "10"),
+    ("poll.dispatch.interval.ms", "10"),
     ("producer.override.batch.size", "524288"),
     ("producer.override.linger.ms", "20"),
     ("producer.override.buffer.memory", "67108864"),
 ];
 
-const LATENCY_JVM: &str = "-Xmx2g -XX:+UseParallelGC";
-const LATENCY: Settings = &[("poll.interval.ms", "1"), ("producer.override.linger.ms", "0")];
+const LATENCY: Settings = &[
+    ("poll.interval.ms", "1"),
+    ("producer.override.linger.ms", "0"),
+    // Adds no wait, and lets it catch up sooner after a pause.
+    ("producer.override.batch.size", "131072"),
+];
 
 pub fn start(turn: &Turn) -> Debezium {
     let options = turn.rig.options;
-    let (jvm, tuning) = if turn.case == Case::Latency { (LATENCY_JVM, LATENCY) } else { (THROUGHPUT_JVM, THROUGHPUT) };
+    let tuning = if turn.case == Case::Latency { LATENCY } else { THROUGHPUT };
     let builder = Debezium::builder(&turn.rig.postgres, &turn.workload.database, &turn.rig.kafka)
-        .jvm_options(options.debezium_jvm.as_deref().unwrap_or(jvm))
+        .jvm_options(options.debezium_jvm.as_deref().unwrap_or(JVM))
         .connector("topic.prefix", &turn.topic_prefix)
         .connector("table.include.list", TABLE)
         .connector("slot.name", SLOT)
