@@ -62,7 +62,7 @@ impl DelayedLink {
         let link = Self(());
         ip("link set lo up");
         ip(&format!("address add {} peer {} dev {DEVICE}", link.near_end(), link.far_end()));
-        ip(&format!("link set {DEVICE} mtu {MTU} txqueuelen 50000 up"));
+        ip(&format!("link set {DEVICE} mtu {MTU} txqueuelen 10000 up"));
         let (sender, receiver) = mpsc::channel();
         thread::spawn(move || take_packets(inlet, &sender));
         thread::spawn(move || return_packets(outlet, receiver));
