@@ -91,7 +91,8 @@ fn full_batch(shape: &Shape) -> Batch {
         value_types.enumerate().map(|(index, value_type)| Column::new(format!("field_{index}"), "", value_type));
     let table = Arc::new(Table {
         name: TableName::new("public", "orders"),
-        kind: TableKind::Rows, id: 0,
+        kind: TableKind::Rows,
+        id: 0,
         version: 1,
         columns: columns.collect(),
         key: vec![0],

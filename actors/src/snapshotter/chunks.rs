@@ -52,11 +52,7 @@ impl<'a> Chunks<'a> {
         let unclaimed = job.unread().map(|(part, units)| (part.clone(), units.clone())).collect();
         let units_per_chunk = if run.chain().spec.snapshot_rate.is_some() { 1 } else { FIRST_UNITS };
         let seen = settled.map(|latest| Seen { latest, under_way: BTreeMap::new() });
-        Self {
-            run,
-            plan,
-            state: RefCell::new(State { job, unclaimed, units_per_chunk, seen, interrupted: false }),
-        }
+        Self { run, plan, state: RefCell::new(State { job, unclaimed, units_per_chunk, seen, interrupted: false }) }
     }
 
     pub async fn read(&self) -> Result<(), Fault> {

@@ -112,7 +112,7 @@ impl Description {
     }
 
     /// What follows FROM. Inheritance children are tables of their own, and partitions are not.
-    pub fn from_clause(&self) -> String {
+    pub fn sql_source(&self) -> String {
         format!("{}{}", if self.is_partitioned { "" } else { "ONLY " }, quote_table(&self.table_name()))
     }
 

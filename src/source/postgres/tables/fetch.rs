@@ -66,7 +66,7 @@ async fn read(
         each(&|n| format!("${n}::text[]")),
         each(&|n| format!("k{n}")),
         wanted.iter().map(|&column| format!("t.{}", quote_name(&table.columns[column].name))).collect::<Vec<_>>().join(", "),
-        catalog.from_clause(),
+        catalog.sql_source(),
         catalog.row_filter(connection, publication).await?,
     );
     let key_values = |&column: &usize| {

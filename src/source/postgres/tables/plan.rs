@@ -70,7 +70,7 @@ impl TablePlan {
         let table = catalog.relation().to_table(&mut connection, Some(&catalog), &[], &HashMap::new()).await?;
         let columns = table.columns.iter().map(|column| quote_name(&column.name)).collect::<Vec<_>>().join(", ");
         let row_filter = catalog.row_filter(&mut connection, publication).await?;
-        let mut select = format!("SELECT {columns} FROM {} WHERE ({row_filter})", catalog.from_clause());
+        let mut select = format!("SELECT {columns} FROM {} WHERE ({row_filter})", catalog.sql_source());
         if let Some(filter) = &selection.filter {
             // Only one whole expression parses both between brackets and between parentheses.
             let enclosed = [format!("{select} AND (ARRAY[{filter}\n])[1]"), format!("{select} AND ({filter}\n)")];

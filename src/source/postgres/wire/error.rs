@@ -16,7 +16,6 @@ pub mod code {
     pub const TOO_MANY_CONNECTIONS: &str = "53300";
     pub const LIMIT_EXCEEDED: &str = "53400";
     pub const WRONG_STATE: &str = "55000";
-    pub const IN_USE: &str = "55006";
     pub const LOCK_NOT_AVAILABLE: &str = "55P03";
     pub const CANCELLED: &str = "57014";
 }
