@@ -1,0 +1,45 @@
+//! What the tests share: servers, a database each, the service, and ways to compare its output with the tables.
+
+mod database;
+mod events;
+mod load;
+mod service;
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use wakeline_services::{Kafka, PgVersion, Postgres};
+
+pub use database::Database;
+pub use events::{Events, Line};
+pub use load::Load;
+pub use service::Service;
+
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// A test that stops a server, or changes its settings, starts its own.
+pub static POSTGRES: LazyLock<Postgres> = LazyLock::new(|| Postgres::builder().version(PgVersion::newest()).start());
+pub static KAFKA: LazyLock<Kafka> = LazyLock::new(|| Kafka::builder().start());
+
+/// Runs the test on each installed version of PostgreSQL.
+pub fn on_every_version(test: impl Fn(&'static Postgres)) {
+    static OLDER: LazyLock<Vec<Postgres>> = LazyLock::new(|| {
+        let older = PgVersion::installed().into_iter().filter(|version| version.major() < PgVersion::newest().major());
+        older.map(|version| Postgres::builder().version(version).start()).collect()
+    });
+    for postgres in OLDER.iter().chain([&*POSTGRES]) {
+        println!("on PostgreSQL {}", postgres.major());
+        test(postgres);
+    }
+}
+
+fn unique_name() -> String {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    format!("t{}", NEXT.fetch_add(1, Relaxed))
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, expected: &str) {
+    assert!(text.contains(expected), "{expected:?} is not in:\n{text}");
+}
