@@ -49,7 +49,8 @@ pub(crate) struct Chain {
     pub sinks: Vec<SinkState>,
     /// The log's end when this generation connected.
     pub log_end_at_start: u64,
-    // Each stage has its own pool, so that none can starve a stage that it waits for.
+    // Each stage has its own pool, so that none can starve a stage that it waits for. Together with the sinks' they come
+    // to half the budget. The rest is for their overdrafts, the allocator's slack and the store's write buffers.
     pub log_credits: Arc<Credits>,
     pub replay_credits: Arc<Credits>,
     pub snapshot_credits: Arc<Credits>,
@@ -85,7 +86,7 @@ impl SinkState {
             ledger: Ledger::new(cursor),
             spool: Spool::open(store, &slot.spec.name, sink, cursor).await?,
             window: Credits::new(share / 4),
-            spool_credits: Credits::new(share / 8),
+            spool_credits: Credits::new(share / 16),
             probed: AtomicBool::new(false),
             unreachable: AtomicBool::new(false),
             blocked_publishers: AtomicUsize::new(0),
@@ -175,9 +176,9 @@ async fn start(
         tables: session.tables,
         sinks,
         log_end_at_start: session.log_end,
-        log_credits: Credits::new(spec.memory / 4),
-        replay_credits: Credits::new(spec.memory / 8),
-        snapshot_credits: Credits::new(spec.memory / 4),
+        log_credits: Credits::new(spec.memory / 16),
+        replay_credits: Credits::new(spec.memory / 16),
+        snapshot_credits: Credits::new(spec.memory / 16),
         connector: connector.address(),
         assembler: assembler.address(),
         snapshotter: snapshotter.address(),

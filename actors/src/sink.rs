@@ -39,6 +39,11 @@ pub trait Outlet: Send {
         None
     }
 
+    /// How many unsettled bytes keep it busy. More would only take up memory.
+    fn appetite(&self) -> usize {
+        4 << 20
+    }
+
     /// Takes the records without blocking, and settles the receipt once all are durable or one has failed.
     /// Records leave in the order of these calls, and none may overtake one that failed.
     fn send(&mut self, records: Records, receipt: Receipt);

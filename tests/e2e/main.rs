@@ -2,4 +2,12 @@
 
 mod harness;
 
+mod admin;
+mod crashes;
+mod kafka;
+mod mistakes;
+mod outages;
+mod snapshots;
+mod spool;
 mod streaming;
+mod supervision;

@@ -11,7 +11,7 @@ use crate::format::{Encoder, Records, Undeliverable};
 use crate::model::{Event, Operation, Table, TableName, now_us};
 use crate::sink::Outlet;
 
-const PIECE_BYTES: usize = 256 * 1024;
+const PIECE_BYTES: usize = 128 * 1024;
 
 struct TableMetrics {
     labels: [(&'static str, String); 3],
@@ -29,7 +29,7 @@ struct Compiled {
 #[derive(Default)]
 pub(super) struct Tally {
     pub rows: usize,
-    bytes: usize,
+    pub bytes: usize,
     events: Vec<(Arc<TableMetrics>, [u32; Operation::ALL.len()])>,
     oldest_commit_time_us: Option<i64>,
 }

@@ -73,6 +73,7 @@ pub(crate) struct Publisher {
     waiting: VecDeque<Task>,
     flights: VecDeque<Flight>,
     flights_sent: u64,
+    bytes_in_flight: usize,
     opener: Opener,
     encoders: Encoders,
     holds: Holds,
@@ -140,6 +141,7 @@ impl Publisher {
             waiting: VecDeque::new(),
             flights: VecDeque::new(),
             flights_sent: 0,
+            bytes_in_flight: 0,
             releases: Vec::new(),
             unanswered_since: None,
             blocked: false,
@@ -160,8 +162,11 @@ impl Publisher {
         loop {
             self.apply_releases();
             let unsent = self.started.iter().position(|task| !task.is_sent());
-            let has_work = unsent.is_some() || !self.waiting.is_empty() || !self.unloaded.is_empty();
-            if !has_work || self.opener.outlet().is_none() || !self.has_room(&window) {
+            if unsent.is_none() && self.waiting.is_empty() && self.unloaded.is_empty() {
+                return Ok(());
+            }
+            let Some(appetite) = self.opener.outlet().map(|outlet| outlet.appetite()) else { return Ok(()) };
+            if self.bytes_in_flight >= appetite || !self.has_room(&window) {
                 return Ok(());
             }
             match unsent {
@@ -220,6 +225,7 @@ impl Publisher {
         if tally.rows > 0 {
             self.started[task].sent += tally.rows;
             self.flights_sent += 1;
+            self.bytes_in_flight += tally.bytes;
             let (flight, address) = (self.flights_sent, self.address.clone());
             self.flights.push_back(Flight { number: flight, tally, acknowledged: false });
             let credit = window.take(records.bytes.capacity() + records.records.len() * RECORD_OVERHEAD_BYTES);
@@ -242,6 +248,7 @@ impl Publisher {
         let Ok(index) = self.flights.binary_search_by_key(&number, |flight| flight.number) else { return };
         if let Err(fault) = outcome {
             self.flights.clear();
+            self.bytes_in_flight = 0;
             self.started.iter_mut().for_each(|task| task.sent = task.delivered);
             return self.opener.fail(fault);
         }
@@ -249,6 +256,7 @@ impl Publisher {
         while let Some(Flight { tally, .. }) = self.flights.pop_front_if(|flight| flight.acknowledged) {
             let task = self.started.iter_mut().find(|task| task.delivered < task.sent).expect("a flight has a task");
             task.delivered += tally.rows;
+            self.bytes_in_flight -= tally.bytes;
             self.encoders.count_delivered(&tally);
             self.unanswered_since = None;
             self.opener.succeed();

@@ -1,20 +1,21 @@
 //! Lets tests break an actor. Compiled into debug builds only.
 //!
 //! With `WAKELINE_FAILPOINTS` naming a folder, an actor's next step consumes the file there that is named after its
-//! kind, and does what the file says: `panic`, `stall` (never finish), or `block` (hold its thread until a file named
+//! kind (`Supervisor.NAME` for a Supervisor), and does what the file says: `panic`, `stall` (never finish), or `block` (hold its thread until a file named
 //! `unblock` appears).
 
 use super::ActorKind;
 
 #[cfg(debug_assertions)]
-pub(super) async fn pass(kind: ActorKind) {
+pub(super) async fn pass(kind: ActorKind, name: &str) {
     use std::path::PathBuf;
     use std::sync::LazyLock;
 
     static FOLDER: LazyLock<Option<PathBuf>> =
         LazyLock::new(|| std::env::var_os("WAKELINE_FAILPOINTS").map(Into::into));
     let Some(folder) = &*FOLDER else { return };
-    let file = folder.join(format!("{kind:?}"));
+    let file =
+        folder.join(if kind == ActorKind::Supervisor { format!("{kind:?}.{name}") } else { format!("{kind:?}") });
     let Ok(action) = std::fs::read_to_string(&file) else { return };
     if std::fs::remove_file(&file).is_err() {
         return;
@@ -31,4 +32,4 @@ pub(super) async fn pass(kind: ActorKind) {
 }
 
 #[cfg(not(debug_assertions))]
-pub(super) async fn pass(_: ActorKind) {}
+pub(super) async fn pass(_: ActorKind, _: &str) {}

@@ -62,7 +62,7 @@ impl Probe {
     pub async fn step<T>(&self, work: impl Future<Output = T>) -> T {
         let began = Instant::now();
         self.steps.lock().push(began);
-        super::failpoint::pass(self.kind).await;
+        super::failpoint::pass(self.kind, &self.name).await;
         let outcome = work.await;
         let mut steps = self.steps.lock();
         if let Some(index) = steps.iter().position(|&step| step == began) {

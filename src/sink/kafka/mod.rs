@@ -2,6 +2,7 @@
 
 mod murmur;
 mod producer;
+mod rounds;
 mod settings;
 mod topics;
 
@@ -20,14 +21,14 @@ use wakeline_actors::sink::{Connection, Outlet, Receipt, Sink};
 
 pub use settings::{Settings, refuse_property};
 
-use self::producer::{Context, Producer, Topic};
+use self::producer::{Context, Producer};
+use self::rounds::Topic;
 use self::topics::{Admin, TopicFacts};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 const OPENS_AT_ONCE: usize = 8;
-/// A batch's header, a record's own fields, and a compressor's frame.
-const FRAMING_BYTES: usize = 128;
-const HEADER_FRAMING_BYTES: usize = 10;
+/// A batch's header, and a compressor's frame.
+const BATCH_FRAMING_BYTES: usize = 96;
 
 pub struct Kafka(pub Settings);
 
@@ -80,7 +81,7 @@ impl Clients {
     }
 
     fn main_producer(&self) -> Result<Arc<Producer>, Fault> {
-        self.producer(self.settings.batch_bytes(topics::ASSUMED_LIMIT * 9 / 10), None)
+        self.producer(self.settings.batch_bytes(topics::ASSUMED_LIMIT), None)
     }
 
     fn admin(&self) -> Result<Arc<Admin>, Fault> {
@@ -128,12 +129,13 @@ impl Clients {
         // Closing it takes a tenth of a second, which the first record should not wait for.
         std::thread::spawn(move || drop(admin));
         let facts = facts?;
-        let producer =
-            self.producer(self.settings.batch_bytes(facts.limit.min(topics::ASSUMED_LIMIT) * 9 / 10), Some(name))?;
-        let topic = Topic::new(producer.clone(), name)?;
+        let batch_bytes = self.settings.batch_bytes(facts.limit);
+        let producer = self.producer(batch_bytes, Some(name))?;
+        let topic =
+            Topic::new(producer.clone(), name, facts.partitions, batch_bytes - BATCH_FRAMING_BYTES.min(batch_bytes))?;
         // Or the producer would learn of the topic's leaders only at its next look round, up to a second later.
         let _ = producer.client().fetch_metadata(Some(name), PING_TIMEOUT);
-        Ok(KafkaOutlet { topic, name: name.to_owned(), facts })
+        Ok(KafkaOutlet { topic, name: name.to_owned(), facts, batch_bytes })
     }
 }
 
@@ -167,19 +169,15 @@ struct KafkaOutlet {
     topic: Topic,
     name: String,
     facts: TopicFacts,
+    batch_bytes: usize,
 }
 
 impl Outlet for KafkaOutlet {
     #[inline]
     fn admit(&self, records: &Records, record: &Record) -> Result<(), Undeliverable> {
-        let headers = records.headers[record.headers.clone()]
-            .iter()
-            .map(|header| header.name.len() + header.value.len() + HEADER_FRAMING_BYTES);
-        let bytes =
-            [&record.key, &record.value].into_iter().flatten().map(|span| span.len()).chain(headers).sum::<usize>();
-        let (name, limit) = (&self.name, self.facts.limit);
+        let (bytes, name, limit) = (rounds::wire_bytes(records, record), &self.name, self.facts.limit);
         // Measured before compression, which can add a little to bytes that do not compress.
-        if bytes + bytes / 1024 + FRAMING_BYTES > limit {
+        if bytes + bytes / 1024 + BATCH_FRAMING_BYTES > limit {
             return Err(Undeliverable(format!(
                 "its record is over the {limit} bytes that the topic {name} accepts. Raise the topic's max.message.bytes"
             )));
@@ -194,6 +192,11 @@ impl Outlet for KafkaOutlet {
 
     fn partitions(&self) -> Option<u32> {
         Some(self.facts.partitions)
+    }
+
+    /// One round in flight and one ready, for each partition.
+    fn appetite(&self) -> usize {
+        2 * self.batch_bytes * self.facts.partitions as usize
     }
 
     fn send(&mut self, records: Records, receipt: Receipt) {

@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
+use super::rounds::ROUND_RECORDS;
+use super::topics::ASSUMED_LIMIT;
+
 /// Set by us, because a promise rests on each. A config may only repeat the value.
 const FIXED: [(&[&str], &[&str], &str); 10] = [
     (&["acks", "request.required.acks"], &["all", "-1"], "a change could be lost after it was acknowledged"),
@@ -19,17 +22,16 @@ const FIXED: [(&[&str], &[&str], &str); 10] = [
     (&["message.max.bytes"], &["1000000000"], "each topic's own limit applies; see `max_record_size`"),
 ];
 
-const REPLACED: [(&[&str], &str); 4] = [
+const REPLACED: [(&[&str], &str); 5] = [
     (&["bootstrap.servers", "metadata.broker.list"], "use `brokers`"),
     (&["compression.type", "compression.codec"], "use `compression`"),
+    (&["batch.num.messages"], "use batch.size"),
     (&["transactional.id"], "the sink does not use transactions"),
     (
         &["retries", "message.send.max.retries", "queuing.strategy"],
         "changes are retried, in order, for as long as it takes",
     ),
 ];
-
-const DEFAULT_BATCH_BYTES: usize = 512 * 1024;
 
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -68,15 +70,17 @@ pub fn refuse_property(key: &str, value: &str) -> Option<String> {
 
 impl Settings {
     /// The broker's limit is on a batch, so no batch may be larger than its topic's limit.
-    pub(super) fn batch_bytes(&self, max_record_bytes: usize) -> usize {
+    pub(super) fn batch_bytes(&self, topic_limit: usize) -> usize {
         let wanted = self.properties.get("batch.size").and_then(|size| size.parse().ok());
-        wanted.unwrap_or(DEFAULT_BATCH_BYTES).min(max_record_bytes).max(1)
+        wanted.unwrap_or(usize::MAX).min(topic_limit.min(ASSUMED_LIMIT) * 9 / 10).max(1)
     }
 
     pub(super) fn client_config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers).set("compression.type", self.compression);
-        config.set("client.id", "wakeline").set("linger.ms", "0").set("reconnect.backoff.max.ms", "2000");
+        // Just long enough for a round to be handed over whole, and then sent whole.
+        config.set("linger.ms", "1").set("batch.num.messages", ROUND_RECORDS.to_string());
+        config.set("client.id", "wakeline").set("reconnect.backoff.max.ms", "2000");
         config.set("socket.keepalive.enable", "true").set("enable.metrics.push", "false");
         let is_fixed = |key: &str| FIXED.iter().any(|(names, ..)| names.contains(&key));
         for (key, value) in self.properties.iter().filter(|(key, _)| !is_fixed(key)) {

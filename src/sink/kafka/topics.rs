@@ -87,7 +87,7 @@ fn create(settings: &Settings, admin: &Admin, options: &AdminOptions, topic: &st
     Err(Fault::definite(format!("cannot create the topic {topic}: {code}. {remedy}")))
 }
 
-fn invalid_name(topic: &str) -> Fault {
+pub fn invalid_name(topic: &str) -> Fault {
     Fault::definite(format!(
         "Kafka refuses the name {topic}: it is too long, or differs from another topic's only in . and _. \
          Give the table another in the sink's `topics`"
