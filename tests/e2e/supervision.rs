@@ -31,8 +31,7 @@ fn break_each_actor(action: &str, symptom: &str) {
         arm(&service, kind, action);
         // These two work only when there is a table to read, or a shape to look up.
         if ["Snapshotter", "SchemaRegistry"].contains(kind) {
-            let mut request = service.command(&["snapshot", "db"]);
-            request.output().unwrap();
+            db.run(&Load::table(&format!("for_{kind}"), 1));
         }
         service.wait_for(&format!("the {kind} is replaced"), |status| {
             status["restarts"].as_u64() > restarts && status["health"] == "HEALTHY"
@@ -48,7 +47,9 @@ fn break_each_actor(action: &str, symptom: &str) {
     }
     drop(load);
     let events = service.all_events(&db);
-    assert_eq!(events.fold(), db.rows("accounts"));
+    for table in ["accounts", "for_snapshotter", "for_schemaregistry"] {
+        assert_eq!(events.of(table).fold(), db.rows(table));
+    }
     events.assert_in_order_per_key();
 }
 
