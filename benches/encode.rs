@@ -59,7 +59,7 @@ fn everyday_cells(random: &mut fastrand::Rng) -> Cells {
         (ValueType::Int32, random.u32(..100_000).to_string()),
         (ValueType::Text, random.choice(["new", "paid", "shipped", "cancelled"]).unwrap().into()),
         (ValueType::Decimal(Some(DecimalSize { precision: 12, scale: 2 })), amount),
-        (ValueType::TimestampTz, time),
+        (ValueType::TimestampTz { precision: 6 }, time),
         (ValueType::Uuid, uuid),
         (ValueType::Bool, if random.bool() { "t" } else { "f" }.into()),
         (ValueType::Text, note),
@@ -97,6 +97,7 @@ fn full_batch(shape: &Shape) -> Batch {
         columns: columns.collect(),
         key: vec![0],
         whole_before: false,
+        is_dropped: false,
     });
     let mut batch = Batch::default();
     let (table, started_us) = (batch.table_index(&table), now_us());

@@ -40,15 +40,16 @@ impl Role for SchemaRegistry {
     type Message = Register;
 
     async fn handle(&mut self, Register { source, sighting, reply }: Register) -> Result<(), Fault> {
-        let _ = reply.send(self.store.run(move |store| register(store, &source, &sighting)).await);
+        let _ = reply.send(self.store.run(move |store| register(store, &source, sighting)).await);
         Ok(())
     }
 }
 
-fn register(store: &Store, source: &str, sighting: &Sighting) -> Result<Arc<Table>, Fault> {
+fn register(store: &Store, source: &str, mut sighting: Sighting) -> Result<Arc<Table>, Fault> {
     let key = Key::new(source, Kind::Schema).table(&sighting.table.name);
     let history: Vec<Version> = store.scan(&key)?;
-    let known = known_version(&history, sighting);
+    recall(&history, &mut sighting);
+    let known = known_version(&history, &sighting);
     let table = Table { version: known.unwrap_or(history.len() as u32 + 1), ..Table::clone(&sighting.table) };
     if known.is_none() {
         let mut writes = Writes::default();
@@ -59,6 +60,30 @@ fn register(store: &Store, source: &str, sighting: &Sighting) -> Result<Arc<Tabl
         }
     }
     Ok(Arc::new(table))
+}
+
+/// Puts back what the catalogue could no longer say of a table or type that was dropped before its rows were read.
+fn recall(history: &[Version], sighting: &mut Sighting) {
+    let table = Arc::make_mut(&mut sighting.table);
+    let (id, is_dropped) = (table.id, std::mem::take(&mut table.is_dropped));
+    let mut former: Vec<_> = history.iter().rev().filter(|version| version.table.id == id).collect();
+    // The version that was in force comes first.
+    former.sort_by_key(|version| version.since > sighting.position);
+    for column in table.columns.iter_mut().filter(|column| is_dropped || column.sql_type.is_empty()) {
+        if let Some(known) =
+            former.iter().flat_map(|version| &version.table.columns).find(|known| known.is_same(column))
+        {
+            *column = known.clone();
+        }
+    }
+    let Some(Version { table: former, .. }) = former.first().filter(|_| is_dropped) else { return };
+    let place = |&key: &usize| table.columns.iter().position(|column| column.name == former.columns[key].name);
+    let Some(key) = former.key.iter().map(place).collect::<Option<Vec<_>>>() else { return };
+    // The log names a key's columns but not their order, and under a full identity not even them.
+    let is_reordered = key.len() == table.key.len() && key.iter().all(|column| table.key.contains(column));
+    if is_reordered || (table.whole_before && table.key.is_empty()) {
+        table.key = key;
+    }
 }
 
 fn known_version(history: &[Version], sighting: &Sighting) -> Option<u32> {
@@ -87,7 +112,7 @@ mod tests {
             let columns = vec![Column::new(column, "text", ValueType::Text)];
             let table = Arc::new(Table { columns, ..Table::gaps() });
             let sighting = Sighting { table, position: Position::before_commit(commit), in_snapshot: false };
-            register(&store, "shop", &sighting).unwrap().version
+            register(&store, "shop", sighting).unwrap().version
         };
         let log = [("a", 10), ("a", 15), ("b", 20), ("a", 30), ("a", 35)];
         for _ in 0..2 {

@@ -3,9 +3,6 @@
 use super::json;
 use super::value::temporal::{Date, Time, Timestamp};
 
-/// The most digits that the fraction of a second has.
-pub const MICROSECOND_DIGITS: u8 = 6;
-
 #[inline]
 fn two_digits(value: u8) -> [u8; 2] {
     [b'0' + value / 10, b'0' + value % 10]

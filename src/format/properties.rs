@@ -44,7 +44,7 @@ fn samples() -> Vec<(ValueType, &'static str)> {
         (Time { precision: 3 }, "23:59:59.999"),
         (TimeTz, "24:00:00+15:59:59"),
         (Timestamp { precision: 6 }, "2262-04-11 23:47:16.854775"),
-        (TimestampTz, "4714-11-24 00:00:00.5+00 BC"),
+        (TimestampTz { precision: 6 }, "4714-11-24 00:00:00.5+00 BC"),
         (Interval, "P-1Y-2M3DT2562047788H54.775807S"),
         (Map, r#""k\""=>"v", "n"=>NULL"#),
         (Point, "(1.5,-2e-07)"),

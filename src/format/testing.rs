@@ -44,6 +44,7 @@ pub fn table(name: &str, columns: &[(&str, ValueType)]) -> Table {
         columns: columns.iter().map(|(name, value_type)| Column::new(*name, "", value_type.clone())).collect(),
         key: vec![0],
         whole_before: false,
+        is_dropped: false,
     }
 }
 

@@ -6,23 +6,23 @@ use std::time::Instant;
 
 use crate::Fault;
 use crate::chain::Chain;
-use crate::model::{Batch, Cell, Event, Operation};
+use crate::model::{Batch, Cell};
 use crate::source::Fetched;
 
 const PIECE_BYTES: usize = 1 << 20;
 const MAX_ROWS: usize = 1000;
 const PROBLEM: &str = "fetching unchanged values";
 
-/// The updates within `range` that must be completed.
+/// The changes within `range` that must be completed. An insert can be one: a row filter turns an update into it.
 pub(super) fn incomplete(chain: &Chain, batch: &Batch, range: Range<usize>) -> Vec<usize> {
-    // A snapshot leaves a row to its event, so while one is under way every event must be whole.
-    let wanted = |event: Event| chain.spec.fetch_unchanged || chain.live.lock().is_snapshotting(&event.table().name);
+    let mut wanted = BTreeMap::new();
     let lacks_values = |&index: &usize| {
-        let event = batch.event(index);
-        event.operation() == Operation::Update
-            && event.after().is_some_and(|row| row.absent_columns().next().is_some())
-            && !event.table().key.is_empty()
-            && wanted(event)
+        let (event, table) = (batch.event(index), batch.event(index).table());
+        // A snapshot leaves a row to its event, so while one is under way every event must be whole.
+        let is_wanted = || chain.spec.fetch_unchanged || chain.live.lock().is_snapshotting(&table.name);
+        event.after().is_some_and(|row| row.absent_columns().next().is_some())
+            && !table.key.is_empty()
+            && *wanted.entry(event.change.table).or_insert_with(is_wanted)
     };
     range.filter(lacks_values).take(MAX_ROWS + 1).collect()
 }
@@ -77,6 +77,8 @@ impl Fetcher {
                     if self.waiting_since.get_or_insert(began).elapsed() > chain.spec.blocked_after {
                         chain.live.problem(PROBLEM, Some(Fault::transient(reason)));
                     }
+                    // It may have run out of time.
+                    self.rows = self.rows.div_ceil(2);
                     return Ok(None);
                 }
             }
@@ -90,7 +92,7 @@ impl Fetcher {
 
         let mut piece = batch.select(range.start..end);
         for (index, values) in fetched.into_iter().filter(|(index, _)| *index < end) {
-            let row = piece.changes[index - range.start].after.expect("an update has a new row");
+            let row = piece.changes[index - range.start].after.expect("only a new row is completed");
             for (column, value) in values {
                 piece.set_fetched(row, column, value.as_deref().map_or(Cell::Null, Cell::Value));
             }

@@ -22,7 +22,10 @@ pub(super) struct Versions {
 impl Versions {
     /// `snapshot_at` is where a snapshot's batch enters the stream.
     pub async fn tag(&mut self, chain: &Chain, batch: &mut Batch, snapshot_at: Option<Position>) -> Result<(), Fault> {
-        let known = if snapshot_at.is_some() { &mut self.in_snapshots } else { &mut self.in_log };
+        let (known, others) = match snapshot_at {
+            Some(_) => (&mut self.in_snapshots, &mut self.in_log),
+            None => (&mut self.in_log, &mut self.in_snapshots),
+        };
         // In the order of their first changes, so a table that is altered within the batch is met in log order.
         for index in 0..batch.tables.len() {
             let untagged = batch.tables[index].clone();
@@ -41,6 +44,10 @@ impl Versions {
             let source = chain.spec.name.clone();
             let tagged = chain.shared.registry.ask(|reply| Register { source, sighting, reply }).await??;
             batch.replace_table(index, tagged.clone());
+            // If the table returns to the shape that the other side last saw, that is a new version.
+            if others.get(&untagged.name).is_some_and(|other| other.tagged.version < tagged.version) {
+                others.remove(&untagged.name);
+            }
             known.insert(untagged.name.clone(), Known { untagged, tagged });
         }
         Ok(())

@@ -7,7 +7,7 @@ mod table;
 
 pub use batch::{Batch, Cell, Change, Event, Operation, Origin, Row, RowId, Transaction};
 pub use position::Position;
-pub use table::{Column, DecimalSize, Table, TableKind, TableName, ValueType};
+pub use table::{Column, ColumnDefault, DecimalSize, Table, TableKind, TableName, ValueType};
 
 /// Microseconds since the Unix epoch, the unit of every time in the model.
 pub fn now_us() -> i64 {

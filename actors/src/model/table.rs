@@ -44,15 +44,16 @@ pub struct Table {
     pub key: Vec<usize>,
     /// Whether updates and deletes carry the whole old row.
     pub whole_before: bool,
+    /// The catalogue no longer has it, so this is only what the log says. The SchemaRegistry adds what it remembers.
+    pub is_dropped: bool,
 }
 
 impl Table {
     /// Compares only what the log records, so that a replay gets the same answer whatever the catalogue says today.
     pub fn same_shape(&self, other: &Table) -> bool {
-        let same_column = |(a, b): (&Column, &Column)| a.name == b.name && a.sql_type == b.sql_type;
         self.key == other.key
             && self.columns.len() == other.columns.len()
-            && self.columns.iter().zip(&other.columns).all(same_column)
+            && self.columns.iter().zip(&other.columns).all(|(a, b)| a.is_same(b))
     }
 
     /// The side stream of messages that applications write straight into the log, keyed by their prefix.
@@ -69,25 +70,49 @@ impl Table {
 
     fn side_stream(name: &str, kind: TableKind, columns: &[(&str, ValueType)]) -> Self {
         let columns = columns.iter().map(|(name, value_type)| Column::new(*name, "", value_type.clone())).collect();
-        Self { name: TableName::new("", name), kind, id: 0, version: 0, columns, key: vec![0], whole_before: false }
+        Self {
+            name: TableName::new("", name),
+            kind,
+            id: 0,
+            version: 0,
+            columns,
+            key: vec![0],
+            whole_before: false,
+            is_dropped: false,
+        }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
-    /// The type as the database spells it.
+    /// The type as the database spells it. Empty if it has been dropped.
     pub sql_type: String,
+    /// The source's own number for the type and its size, which outlasts a rename or a drop.
+    pub type_id: u64,
     pub value_type: ValueType,
     /// From the catalogue, which may be newer than a row: a null can still appear where this is false.
     pub nullable: bool,
-    /// The default in a cell's form, where it is a constant.
-    pub default: Option<String>,
+    /// `None` also for an expression of any other kind.
+    pub default: Option<ColumnDefault>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ColumnDefault {
+    /// In a cell's form.
+    Constant(String),
+    /// It starts with a call, such as `now()` or the next value of a sequence.
+    Call,
 }
 
 impl Column {
     pub fn new(name: impl Into<String>, sql_type: impl Into<String>, value_type: ValueType) -> Self {
-        Self { name: name.into(), sql_type: sql_type.into(), value_type, nullable: true, default: None }
+        Self { name: name.into(), sql_type: sql_type.into(), type_id: 0, value_type, nullable: true, default: None }
+    }
+
+    /// Whether the log records them alike.
+    pub fn is_same(&self, other: &Column) -> bool {
+        self.name == other.name && self.type_id == other.type_id
     }
 }
 
@@ -144,7 +169,9 @@ pub enum ValueType {
         precision: u8,
     },
     /// In UTC: `2024-02-29 07:44:15.123456+00`, `0044-03-15 12:00:00+00 BC`, `infinity`, `-infinity`
-    TimestampTz,
+    TimestampTz {
+        precision: u8,
+    },
     /// ISO 8601 with a sign on each part: `P1Y2M3DT4H5M6.7S`, `P-1D`, `PT0S`, `infinity`, `-infinity`
     Interval,
     /// `"k"=>"v", "n"=>NULL`

@@ -3,18 +3,20 @@
 use std::sync::Arc;
 
 use wakeline_actors::format::{Encoder, Header, Records, Undeliverable};
-use wakeline_actors::model::{Event, Operation, Table};
+use wakeline_actors::model::{Column, Event, Operation, Table};
 
 use super::placeholder::placeholder;
 use super::schemas::{MESSAGE_COLUMNS, Schemas};
 use super::source::{Clock, SourceWriter};
-use super::{Options, SourceInfo, java, types};
+use super::{Options, SourceInfo, java, numbers, types};
 use crate::format::cells::Fault;
 use crate::format::json;
 use crate::format::rows::{self, Key, RowWriter};
 
 pub struct DebeziumEncoder {
     rows: RowWriter,
+    /// For the keys in headers, where they differ from those of records.
+    header_rows: Option<RowWriter>,
     /// By column.
     placeholders: Vec<Result<String, Fault>>,
     /// Only with `include_schema`.
@@ -29,8 +31,12 @@ impl DebeziumEncoder {
         let (schemas, writers): (Vec<_>, Vec<_>) =
             table.columns.iter().map(|column| types::map_column(column, options)).unzip();
         let value_types = table.columns.iter().map(|column| &column.value_type);
+        let in_header = |column: &Column| numbers::in_header(&column.value_type, options.decimals);
+        let header_writer = |column| in_header(column).unwrap_or_else(|| types::map_column(column, options).1);
+        let headers_differ = table.key.iter().any(|&column| in_header(&table.columns[column]).is_some());
         Self {
             rows: RowWriter::new(table, writers),
+            header_rows: headers_differ.then(|| RowWriter::new(table, table.columns.iter().map(header_writer))),
             placeholders: value_types
                 .zip(&schemas)
                 .map(|(value_type, schema)| placeholder(value_type, schema))
@@ -107,7 +113,8 @@ impl DebeziumEncoder {
     fn write_headers(&mut self, out: &mut Records, event: Event) -> Result<(), Undeliverable> {
         if let Some(other_half) = event.counterpart() {
             let name = if event.operation() == Operation::Delete { "__debezium.newkey" } else { "__debezium.oldkey" };
-            let value = out.write(|out| self.rows.write_key(out, Key::Of(other_half)))?;
+            let rows = self.header_rows.as_mut().unwrap_or(&mut self.rows);
+            let value = out.write(|out| rows.write_key(out, Key::Of(other_half)))?;
             out.headers.push(Header { name, value, is_json: true });
         }
         if let Some(row) = rows::row_with_fetched_columns(event) {

@@ -1,6 +1,7 @@
 //! What Debezium 3 emits through Kafka Connect's JSON converter, so that its consumers need no change.
 
 mod connect;
+mod defaults;
 mod encoder;
 mod java;
 mod numbers;

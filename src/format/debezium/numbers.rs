@@ -1,11 +1,11 @@
 //! Decimals and money under each setting of `decimals`.
 
-use wakeline_actors::model::DecimalSize;
+use wakeline_actors::model::{DecimalSize, ValueType};
 
 use super::connect::{Kind, Schema};
 use super::types::Mapping;
 use super::{Decimals, java};
-use crate::format::cells::{self, Base64, Fault};
+use crate::format::cells::{self, Base64, CellWriter, Fault};
 use crate::format::json;
 use crate::format::value::decimal::{self, Decimal, Numeric, Unscaled};
 use crate::format::value::{Scratch, scalar};
@@ -49,6 +49,19 @@ pub fn money(scale: u8, mode: Decimals) -> Mapping {
             });
             (Kind::Double.optional(), write)
         }
+    }
+}
+
+/// Connect writes its own Decimal type as a plain number in a header. `None` for any other type.
+pub fn in_header(value_type: &ValueType, mode: Decimals) -> Option<CellWriter> {
+    match (mode, value_type) {
+        (Decimals::Precise, ValueType::Decimal(Some(_))) => {
+            Some(cells::writer(|out, text| finite(text).map(|_| out.extend_from_slice(text))))
+        }
+        (Decimals::Precise, &ValueType::Money { scale }) => {
+            Some(cells::parsed(decimal::money, move |out, units| cells::write_scaled(out, units, scale)))
+        }
+        _ => None,
     }
 }
 

@@ -123,10 +123,9 @@ pub fn timestamp(precision: u8, mode: Times) -> Mapping {
     (unit.schema(Kind::Int64, "Timestamp"), extended_int64(temporal::timestamp, count, TIMESTAMP_OVERFLOW))
 }
 
-/// Debezium pads the fraction to the declared precision, which only `timestamp(3) with time zone` and the like tell.
-pub fn zoned_timestamp(sql_type: &str) -> Mapping {
-    let declared = sql_type.split(['(', ')']).nth(1).and_then(|digits| digits.parse().ok());
-    let write = cells::utc_string(temporal::utc_timestamp, declared.unwrap_or(iso8601::MICROSECOND_DIGITS));
+/// Debezium pads the fraction to the declared precision.
+pub fn zoned_timestamp(precision: u8) -> Mapping {
+    let write = cells::utc_string(temporal::utc_timestamp, precision);
     (time_type(Kind::String, "ZonedTimestamp"), write)
 }
 

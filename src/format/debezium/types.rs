@@ -3,7 +3,7 @@
 use wakeline_actors::model::{Column, ValueType};
 
 use super::connect::{Kind, Schema};
-use super::{Binary, Options, java, numbers, times};
+use super::{Binary, Options, defaults, java, numbers, times};
 use crate::format::cells::{self, Base64, CellWriter, Fault};
 use crate::format::json;
 use crate::format::value::map::{self, Token};
@@ -21,22 +21,15 @@ const NOT_ONE_BIT: Fault = Fault(
 );
 
 pub fn map_column(column: &Column, options: &Options) -> Mapping {
-    let (mut schema, mut write) = map_type(&column.value_type, &column.sql_type, options);
-    if let Some(default) = column.default.as_ref().filter(|_| declares_default(&column.value_type, &schema)) {
+    let (mut schema, mut write) = map_type(&column.value_type, options);
+    if let Some(default) = defaults::declared(column, &schema) {
         let mut json = Vec::new();
         schema.default = write(&mut json, default.as_bytes()).ok().and_then(|()| String::from_utf8(json).ok());
     }
     (schema, write)
 }
 
-/// Debezium leaves the defaults of some types out of its schemas.
-fn declares_default(value_type: &ValueType, schema: &Schema) -> bool {
-    use ValueType::{Bytes, LabelPath, Map, Money, SearchVector, TimeTz};
-    !matches!(schema.kind, Kind::Array(_) | Kind::Struct(_))
-        && !matches!(value_type, Bytes | LabelPath | Map | Money { .. } | SearchVector | TimeTz)
-}
-
-fn map_type(value_type: &ValueType, sql_type: &str, options: &Options) -> Mapping {
+fn map_type(value_type: &ValueType, options: &Options) -> Mapping {
     let data_type = |kind: Kind, name: &str| kind.logical(format!("io.debezium.data.{name}"));
     let named_string = |name| (data_type(Kind::String, name), cells::string());
     match value_type {
@@ -66,14 +59,14 @@ fn map_type(value_type: &ValueType, sql_type: &str, options: &Options) -> Mappin
         ValueType::Time { precision } => times::time(*precision, options.times),
         ValueType::TimeTz => times::zoned_time(),
         ValueType::Timestamp { precision } => times::timestamp(*precision, options.times),
-        ValueType::TimestampTz => times::zoned_timestamp(sql_type),
+        ValueType::TimestampTz { precision } => times::zoned_timestamp(*precision),
         ValueType::Interval => times::interval(),
         ValueType::Map => (data_type(Kind::String, "Json"), map_as_json()),
         ValueType::Point => point(),
         ValueType::Geometry => spatial("Geometry"),
         ValueType::Geography => spatial("Geography"),
         ValueType::Array { element, delimiter } => {
-            let (items, write) = map_type(element, sql_type, options);
+            let (items, write) = map_type(element, options);
             // Debezium declares the items of every other array optional.
             let items = if matches!(**element, ValueType::Enum { .. }) { items.required() } else { items };
             let write = cells::array(write, *delimiter, options.include_schema.then_some(NESTED_ARRAY));

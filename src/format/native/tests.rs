@@ -171,7 +171,7 @@ fn dates_and_times_are_iso_8601() {
         ("0044-03-15 12:00:00+00 BC", r#""-0043-03-15T12:00:00Z""#),
         ("infinity", r#""infinity""#),
     ];
-    assert_written(NATIVE, ValueType::TimestampTz, &instants);
+    assert_written(NATIVE, ValueType::TimestampTz { precision: 6 }, &instants);
     assert_quoted(ValueType::Interval, &["P1Y2M3DT4H5M6.7S", "P-1D", "PT0S", "P178000000Y", "infinity"]);
 }
 

@@ -40,7 +40,7 @@ pub fn writer(value_type: &ValueType) -> CellWriter {
         ValueType::Timestamp { .. } => {
             cells::extended_string(temporal::timestamp, |out, timestamp| iso8601::write_timestamp(out, timestamp, 0))
         }
-        ValueType::TimestampTz => cells::utc_string(temporal::utc_timestamp, 0),
+        ValueType::TimestampTz { .. } => cells::utc_string(temporal::utc_timestamp, 0),
         ValueType::Interval => verbatim(|text| interval::interval(text).map(drop)),
         ValueType::Array { element, delimiter } => cells::array(writer(element), *delimiter, None),
         ValueType::Text

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use wakeline_actors::model::ValueType::{self, *};
-use wakeline_actors::model::{Column, Operation, Table, TableName};
+use wakeline_actors::model::{Column, ColumnDefault, Operation, Table, TableName};
 
 use super::with_schema;
 use crate::format::debezium::{Binary, Decimals, Options, Times};
@@ -80,10 +80,10 @@ fn every_recorded_type_has_its_recorded_schema() {
 
     let ([t0, t6], [ts3, ts6]) =
         ([0, 6].map(|precision| Time { precision }), [3, 6].map(|precision| Timestamp { precision }));
-    let times = [Int16, Date, t0, t6, TimeTz, ts3, ts6, TimestampTz, Interval];
+    let times = [Int16, Date, t0, t6, TimeTz, ts3, ts6, TimestampTz { precision: 6 }, Interval];
     assert_recorded("cdc.public.times", named("times", "id d t0 t6 ttz ts3 ts6 tstz span", &times), &["1"]);
 
-    let arrays = [Int32, Text, decimal(6, 2), TimestampTz, mood(), Uuid, Int32].map(array);
+    let arrays = [Int32, Text, decimal(6, 2), TimestampTz { precision: 6 }, mood(), Uuid, Int32].map(array);
     let others = [&[Uuid, Text, Text, Text, Text, Text, Text, Point], &arrays[..], &[SearchVector]].concat();
     let names = "id ip net mac r4 rd rts pt ints words amounts stamps moods ids grid doc";
     assert_recorded("cdc.public.others", named("others", names, &others), &["1"]);
@@ -93,11 +93,12 @@ fn every_recorded_type_has_its_recorded_schema() {
 fn keys_defaults_and_names_are_as_recorded() {
     let mut keyed = Table { whole_before: true, ..named("keyed", "id name qty note", &[Int32, Text, Int32, Text]) };
     keyed.columns[..3].iter_mut().for_each(|column| column.nullable = false);
-    keyed.columns[3].default = Some("none".into());
+    (keyed.columns[3].sql_type, keyed.columns[3].default) =
+        ("text".into(), Some(ColumnDefault::Constant("none".into())));
     assert_recorded("cdc.public.keyed", keyed, &["1", "first", "5"]);
 
     let mut composite = named("composite", "label region seq extra", &[Text, Text, Int64, Int32]);
-    (composite.key, composite.columns[3].default) = (vec![2, 1], Some("4".into()));
+    (composite.key, composite.columns[3].default) = (vec![2, 1], Some(ColumnDefault::Constant("4".into())));
     assert_recorded("cdc.public.composite", composite, &["one", "north", "7"]);
 
     assert_recorded("cdc.public.keyless", Table { key: vec![], ..named("keyless", "a b", &[Int32, Text]) }, &[]);
@@ -113,7 +114,7 @@ fn keys_defaults_and_names_are_as_recorded() {
 #[test]
 fn a_null_never_meets_a_required_field_or_takes_the_default() {
     let mut table = named("t", "id note moods", &[Int32, Text, array(mood())]);
-    (table.columns[1].nullable, table.columns[1].default) = (false, Some("none".into()));
+    (table.columns[1].nullable, table.columns[1].default) = (false, Some(ColumnDefault::Constant("none".into())));
     let optional = |record: &Printed| {
         let fields = row_fields(record);
         json!([fields[0]["optional"], fields[1]["optional"], fields[2]["items"]["optional"]])
@@ -145,7 +146,8 @@ fn defaults_are_in_the_fields_own_form_where_debezium_declares_them() {
         (Bytes, r"\x01", Value::Null),
         (array(Int32), "{}", Value::Null),
     ] {
-        let column = Column { default: Some(default.into()), ..Column::new("v", "", value_type) };
+        let column =
+            Column { default: Some(ColumnDefault::Constant(default.into())), ..Column::new("v", "", value_type) };
         assert_eq!(field_schema(column, Options::default())["default"], expected, "{default}");
     }
 }

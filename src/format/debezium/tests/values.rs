@@ -201,20 +201,20 @@ fn zoned_values_are_utc_strings_in_every_mode() {
     ];
     for format in [Times::Adaptive, Times::Connect, Times::Isostring, Times::Nanoseconds].map(with_times) {
         assert_written(&format, TimeTz, &times);
-        assert_written(&format, TimestampTz, &timestamps);
+        assert_written(&format, TimestampTz { precision: 6 }, &timestamps);
     }
 }
 
 #[test]
 fn a_zoned_timestamp_is_padded_to_its_declared_precision_and_never_cut() {
-    for (sql_type, fraction, expected) in [
-        ("timestamp(0) with time zone", "", ""),
-        ("timestamp(3) with time zone", ".12", ".120"),
-        ("timestamp(3) with time zone", ".1234", ".1234"),
-        ("timestamp with time zone", ".12", ".120000"),
-    ] {
-        let json =
-            written(&plain(), Column::new("", sql_type, TimestampTz), &format!("2024-02-29 13:14:15{fraction}+00"));
+    for (precision, fraction, expected) in
+        [(0, "", ""), (3, ".12", ".120"), (3, ".1234", ".1234"), (6, ".12", ".120000")]
+    {
+        let json = written(
+            &plain(),
+            Column::new("", "", TimestampTz { precision }),
+            &format!("2024-02-29 13:14:15{fraction}+00"),
+        );
         assert_eq!(json, Ok(format!("\"2024-02-29T13:14:15{expected}Z\"")));
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use wakeline_actors::Fault;
-use wakeline_actors::model::{Column, Table, TableKind, TableName};
+use wakeline_actors::model::{Column, ColumnDefault, Table, TableKind, TableName};
 
 use super::types::{self, TypeId};
 use crate::source::postgres::wire::{Connection, Error, quote_name};
@@ -16,6 +16,7 @@ pub struct Relation {
     pub oid: u32,
     pub name: TableName,
     pub has_full_identity: bool,
+    pub has_index_identity: bool,
     pub columns: Vec<RelationColumn>,
 }
 
@@ -27,24 +28,25 @@ pub struct RelationColumn {
     pub in_identity: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, PartialEq)]
 pub struct CatalogColumn {
     pub name: String,
     type_id: TypeId,
-    pub sql_type: String,
     not_null: bool,
     default: Option<String>,
     is_published: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, PartialEq)]
 pub struct KeyColumn {
     pub name: String,
     /// The index's own equality, which `search_path` would not find for an extension's type.
     pub equals: String,
+    /// Beneath any domains. Those would check their constraints, and one over an enum has no equality.
+    pub base_type: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, PartialEq)]
 pub struct Description {
     pub oid: u32,
     schema: String,
@@ -70,12 +72,18 @@ pub const TREE: &str = "RECURSIVE tree(oid) AS (SELECT $1::oid UNION ALL
 
 impl Description {
     pub async fn load(connection: &mut Connection, oid: u32, publication: &str) -> Result<Option<Self>, Error> {
-        let (column_list, row_filter) =
-            if connection.version >= 15 { ("r.prattrs::int2[]", "r.prqual") } else { ("NULL::int2[]", "NULL") };
+        // The server ignores a table's row filter if its whole schema is published too.
+        let filtered = "r.prqual IS NOT NULL AND NOT EXISTS (
+            SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid AND pnnspid = c.relnamespace)";
+        let (column_list, has_row_filter) =
+            if connection.version >= 15 { ("r.prattrs::int2[]", filtered) } else { ("NULL::int2[]", "false") };
         let generated = if connection.version >= 18 { "attgenerated = 's' AND p.pubgencols = 's'" } else { "false" };
         let key = |which: &str| {
             format!(
-                "(SELECT coalesce(json_agg(json_build_object('name', attname, 'equals', coalesce((
+                "(SELECT coalesce(json_agg(json_build_object('name', attname, 'base_type', (
+                    WITH RECURSIVE base(id, depth) AS (SELECT atttypid, 0 UNION ALL
+                        SELECT typbasetype, depth + 1 FROM base JOIN pg_type t ON t.oid = id AND typtype = 'd')
+                    SELECT format_type(id, -1) FROM base ORDER BY depth DESC LIMIT 1), 'equals', coalesce((
                     SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname) FROM pg_opclass o
                     JOIN pg_amop ON amopfamily = opcfamily AND amoplefttype = opcintype AND amoprighttype = opcintype AND amopstrategy = 3
                     JOIN pg_operator op ON op.oid = amopopr WHERE o.oid = k.class), '=')) ORDER BY n), '[]')
@@ -88,10 +96,10 @@ impl Description {
                 'oid', c.oid::int8, 'schema', nspname, 'name', relname, 'is_partitioned', relkind = 'p', 'identity', relreplident,
                 'leaves_are_full', NOT EXISTS (SELECT FROM tree JOIN pg_class leaf USING (oid)
                     WHERE c.relkind = 'p' AND leaf.relkind = 'r' AND leaf.relreplident <> 'f'),
-                'has_row_filter', {row_filter} IS NOT NULL,
+                'has_row_filter', {has_row_filter},
                 'columns', (SELECT coalesce(json_agg(json_build_object(
                     'name', attname, 'type_id', json_build_array(atttypid::int8, atttypmod),
-                    'sql_type', format_type(atttypid, atttypmod), 'not_null', attnotnull,
+                    'not_null', attnotnull,
                     'default', (SELECT pg_get_expr(adbin, 0) FROM pg_attrdef WHERE adrelid = c.oid AND adnum = attnum AND attgenerated = ''),
                     'is_published', CASE WHEN {column_list} IS NULL THEN attgenerated = '' OR coalesce({generated}, false)
                                          ELSE attnum = ANY({column_list}) END) ORDER BY attnum), '[]')
@@ -120,6 +128,13 @@ impl Description {
         self.primary_key.iter().chain(&self.identity_index).find(|column| column.name == name)
     }
 
+    /// Whether it still publishes a column of that name and type.
+    pub fn publishes(&self, column: &Column) -> bool {
+        self.columns
+            .iter()
+            .any(|now| now.is_published && now.name == column.name && types::number(now.type_id) == column.type_id)
+    }
+
     /// The publication's condition on its rows. This one does wait for a lock on the table.
     pub async fn row_filter(&self, connection: &mut Connection, publication: &str) -> Result<String, Error> {
         let sql = "SELECT pg_get_expr(prqual, prrelid) FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid
@@ -144,7 +159,13 @@ impl Description {
             in_identity: has_full_identity || identity.iter().any(|key| key.name == column.name),
         };
         let columns = self.columns.iter().filter(|column| column.is_published).map(column).collect();
-        Relation { oid: self.oid, name: self.table_name(), has_full_identity, columns }
+        Relation {
+            oid: self.oid,
+            name: self.table_name(),
+            has_full_identity,
+            has_index_identity: self.identity == "i",
+            columns,
+        }
     }
 }
 
@@ -169,7 +190,8 @@ impl Relation {
             let known = known.find(|known| known.name == logged.name && known.type_id == logged.type_id);
             Column {
                 nullable: !known.is_some_and(|known| known.not_null),
-                default: known.and_then(|known| constant(known.default.as_deref()?)),
+                default: known.and_then(|known| default(known.default.as_deref()?)),
+                type_id: types::number(logged.type_id),
                 ..Column::new(&logged.name, sql_type, value_type)
             }
         };
@@ -181,6 +203,7 @@ impl Relation {
             columns: self.columns.iter().zip(types).map(column).collect(),
             key: self.key(catalog, former_key),
             whole_before: self.has_full_identity && catalog.is_none_or(|table| table.leaves_are_full),
+            is_dropped: catalog.is_none(),
         }))
     }
 
@@ -195,28 +218,37 @@ impl Relation {
             names.iter().map(column).collect::<Option<Vec<_>>>().filter(|key| !key.is_empty())
         };
         let is_current = catalog.is_some_and(|table| table.relation() == *self);
+        // A key column that has been renamed since keeps its place.
+        let by_place = |names: &[String]| -> Option<Vec<usize>> {
+            let now = catalog?.relation().columns;
+            let place = |name: &String| now.iter().position(|column| column.name == *name);
+            let fits = |&place: &usize| identity.contains(&place) && self.columns[place].type_id == now[place].type_id;
+            names.iter().map(|name| place(name).filter(fits)).collect::<Option<Vec<_>>>().filter(|key| !key.is_empty())
+        };
+        let former = locate(former_key).filter(|_| !is_current);
+        let mut primaries = [locate(&primary), former, by_place(&primary)].into_iter().flatten();
+        let is_whole = |key: &Vec<usize>| key.len() == identity.len();
         if self.has_full_identity {
-            // A key column that has been renamed since keeps its place.
-            let by_place = || {
-                let now = catalog?.relation().columns;
-                let place = |name: &String| now.iter().position(|column| column.name == *name);
-                let same_type =
-                    |&place: &usize| self.columns.get(place).is_some_and(|column| column.type_id == now[place].type_id);
-                primary.iter().map(|name| place(name).filter(same_type)).collect()
-            };
-            return locate(&primary)
-                .or_else(|| locate(former_key).filter(|_| !is_current))
-                .or_else(by_place)
-                .unwrap_or_default();
+            primaries.next().unwrap_or_default()
+        } else if self.has_index_identity {
+            let index = [locate(&index), by_place(&index)].into_iter().flatten().filter(is_whole);
+            primaries.chain(index).next().unwrap_or(identity.clone())
+        } else {
+            // The identity was the primary key of its day, so only the order is in question.
+            primaries.find(is_whole).unwrap_or(identity.clone())
         }
-        let exact = |names: &[String]| locate(names).filter(|key| key.len() == identity.len());
-        let covered = locate(&primary).filter(|_| is_current);
-        covered
-            .or_else(|| exact(&primary))
-            .or_else(|| exact(&index))
-            .or_else(|| exact(former_key))
-            .unwrap_or(identity.clone())
     }
+}
+
+fn default(expression: &str) -> Option<ColumnDefault> {
+    const CLOCKS: [&str; 5] = ["CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP"];
+    let is_name =
+        |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte));
+    let called = expression.strip_prefix('(').unwrap_or(expression).split_once('(');
+    if CLOCKS.contains(&expression) || called.is_some_and(|(name, _)| is_name(name)) {
+        return Some(ColumnDefault::Call);
+    }
+    constant(expression).map(ColumnDefault::Constant)
 }
 
 /// A default's value if it is a plain constant: `4`, `true`, `'none'::text`.

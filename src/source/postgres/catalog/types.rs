@@ -9,6 +9,11 @@ use crate::source::postgres::wire::{Connection, Error, array};
 
 pub type TypeId = (u32, i32);
 
+/// As a column of the change model has it.
+pub fn number((oid, modifier): TypeId) -> u64 {
+    u64::from(oid) << 32 | u64::from(modifier as u32)
+}
+
 #[derive(Default, Deserialize)]
 struct PgType {
     oid: u32,
@@ -34,11 +39,12 @@ const TYPES: &str = "
         'element', (SELECT e.oid::int8 FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid),
         'labels', CASE WHEN t.typtype = 'e' THEN
             ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder) END)),
-        (SELECT json_agg(format_type(oid, modifier) ORDER BY n)
-         FROM unnest($1::oid[], $2::int4[]) WITH ORDINALITY asked(oid, modifier, n))
+        (SELECT json_agg(coalesce(format_type(known.oid, modifier), '') ORDER BY n)
+         FROM unnest($1::oid[], $2::int4[]) WITH ORDINALITY asked(id, modifier, n) LEFT JOIN pg_type known ON known.oid = id)
     FROM pg_type t JOIN wanted USING (oid)";
 
-/// Each type's SQL name and value type. One that the catalogue no longer has is text, or its entry of `base_types`.
+/// Each type's SQL name and value type. One that the catalogue no longer has is nameless, and text or its entry
+/// of `base_types`.
 pub async fn resolve(
     connection: &mut Connection,
     ids: &[TypeId],
@@ -91,7 +97,7 @@ fn value_type(types: &HashMap<u32, PgType>, (oid, modifier): TypeId, money_scale
             "time" => ValueType::Time { precision },
             "timetz" => ValueType::TimeTz,
             "timestamp" => ValueType::Timestamp { precision },
-            "timestamptz" => ValueType::TimestampTz,
+            "timestamptz" => ValueType::TimestampTz { precision },
             "interval" => ValueType::Interval,
             "point" => ValueType::Point,
             "tsvector" => ValueType::SearchVector,

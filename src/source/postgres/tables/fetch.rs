@@ -11,6 +11,9 @@ use crate::source::postgres::wire::{Connection, Error, array, code, quote_name};
 
 type Values = Vec<(usize, Option<Vec<u8>>)>;
 
+/// The error for a key that its type no longer has, such as an enum's label after a rename.
+const INVALID_TEXT: &str = "22P02";
+
 pub async fn fetch(database: &Database, events: &[Event<'_>], max_bytes: usize) -> Result<Fetched, Fault> {
     let (table, mut connection) = (events[0].table(), database.pool.get().await?);
     let snapshot = Snapshot::take(&mut connection).await?;
@@ -21,8 +24,17 @@ pub async fn fetch(database: &Database, events: &[Event<'_>], max_bytes: usize) 
             "transaction {id} is committed but not visible yet. Is it waiting for a synchronous standby?"
         )));
     }
-    match read(&mut connection, &database.settings.publication, &events[..visible], max_bytes).await {
-        Ok(rows) => Ok(Fetched::Rows(rows)),
+    let (publication, altered) =
+        (&database.settings.publication, || format!("{} is being altered or is locked", table.name));
+    let mut outcome = read(&mut connection, publication, &events[..visible], max_bytes).await;
+    if visible > 1 && outcome.as_ref().is_err_and(|error| error.is(&[INVALID_TEXT])) {
+        outcome = read(&mut connection, publication, &events[..1], max_bytes).await;
+    }
+    match outcome {
+        Ok(Some(rows)) => Ok(Fetched::Rows(rows)),
+        Ok(None) => Ok(Fetched::NotYet(altered())),
+        // No row has that key now.
+        Err(error) if error.is(&[INVALID_TEXT]) => Ok(Fetched::Rows(vec![Values::new()])),
         Err(error) if error.is(&[code::INSUFFICIENT_PRIVILEGE]) => {
             Ok(Fetched::Denied(super::denied(database, &table.name, &error)))
         }
@@ -34,21 +46,22 @@ pub async fn fetch(database: &Database, events: &[Event<'_>], max_bytes: usize) 
                 code::CANCELLED,
             ]) =>
         {
-            Ok(Fetched::NotYet(format!("{} is being altered or is locked", table.name)))
+            Ok(Fetched::NotYet(altered()))
         }
         Err(error) => Err(error.into()),
     }
 }
 
+/// `None` if the table was altered meanwhile, since the values may then be another table's or another type's.
 async fn read(
     connection: &mut Connection,
     publication: &str,
     events: &[Event<'_>],
     max_bytes: usize,
-) -> Result<Vec<Values>, Error> {
+) -> Result<Option<Vec<Values>>, Error> {
     let table = events[0].table();
     let rows: Vec<_> = events.iter().filter_map(|event| event.after()).collect();
-    let nothing = || vec![Values::new(); events.len()];
+    let nothing = || Some(vec![Values::new(); events.len()]);
     // By oid, since the name may belong to another table by now.
     let Some(catalog) = Description::load(connection, table.id as u32, publication).await? else {
         return Ok(nothing());
@@ -56,7 +69,8 @@ async fn read(
     let mut wanted: Vec<_> = rows.iter().flat_map(|row| row.absent_columns()).collect();
     wanted.sort_unstable();
     wanted.dedup();
-    wanted.retain(|&column| is_unchanged(&catalog, table, column));
+    // A column that has been dropped, renamed or retyped since has no value that the event could carry.
+    wanted.retain(|&column| catalog.publishes(&table.columns[column]));
     let Some(same_key) = key_condition(&catalog, table).filter(|_| !wanted.is_empty()) else { return Ok(nothing()) };
 
     let each = |item: &dyn Fn(usize) -> String| (1..=table.key.len()).map(item).collect::<Vec<_>>().join(", ");
@@ -87,22 +101,22 @@ async fn read(
         Ok(())
     };
     connection.answer(keep).await?;
-    Ok(fetched)
-}
-
-/// A column that has been dropped or retyped since has no value that the event could carry.
-fn is_unchanged(catalog: &Description, table: &Table, column: usize) -> bool {
-    let column = &table.columns[column];
-    catalog.columns.iter().any(|now| now.name == column.name && now.sql_type == column.sql_type)
+    let now = Description::load(connection, catalog.oid, publication).await?;
+    Ok((now == Some(catalog)).then_some(fetched))
 }
 
 /// `None` if the event's key no longer finds a row through an index.
 fn key_condition(catalog: &Description, table: &Table) -> Option<String> {
     let equality = |(place, &column): (usize, &usize)| {
-        let name = &table.columns[column].name;
-        let (key, now) = (catalog.key_column(name)?, catalog.columns.iter().find(|now| now.name == *name)?);
-        is_unchanged(catalog, table, column)
-            .then(|| format!("t.{} {} wanted.k{}::{}", quote_name(name), key.equals, place + 1, now.sql_type))
+        let column = &table.columns[column];
+        let key = catalog.key_column(&column.name).filter(|_| catalog.publishes(column))?;
+        Some(format!(
+            "t.{}::{base} {} wanted.k{}::{base}",
+            quote_name(&key.name),
+            key.equals,
+            place + 1,
+            base = key.base_type
+        ))
     };
     Some(table.key.iter().enumerate().map(equality).collect::<Option<Vec<_>>>()?.join(" AND "))
 }

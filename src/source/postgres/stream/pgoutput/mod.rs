@@ -3,24 +3,24 @@
 //! A change's position is its transaction's commit LSN, its own LSN, and its index among the changes logged there.
 //! A count of rows within the transaction would shift when the publication changes; these three do not.
 
+mod changes;
+mod shapes;
+#[cfg(test)]
+mod tests;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use wakeline_actors::model::{Batch, Cell, Change, Operation, Origin, Position, RowId, Table, TableName, Transaction};
+use wakeline_actors::model::{Batch, Origin, Position, Table, Transaction};
 use wakeline_actors::source::LogItem;
 
-use crate::source::postgres::catalog::{Relation, RelationColumn};
+pub use self::shapes::Shape;
+use self::shapes::Shapes;
+use crate::source::postgres::catalog::Relation;
 use crate::source::postgres::wire::{Error, Fields};
 
 /// From PostgreSQL's epoch, 2000, to the Unix one.
 pub const EPOCH_US: i64 = 946_684_800_000_000;
-
-/// A relation, and the table that it stands for unless it is not captured.
-#[derive(Clone)]
-pub struct Shape {
-    pub relation: Relation,
-    pub table: Option<Arc<Table>>,
-}
 
 /// What the decoder cannot finish without the catalogue.
 pub enum Need {
@@ -34,7 +34,7 @@ pub enum Need {
 #[derive(Default)]
 struct Open {
     /// Its own view of the tables, which it may have altered.
-    shapes: HashMap<u32, Arc<Shape>>,
+    shapes: Shapes,
     /// Every shape that its changes have had.
     all_shapes: Vec<Shape>,
     origin: Option<Arc<Origin>>,
@@ -49,7 +49,9 @@ enum Within {
 }
 
 pub struct Decoder {
-    shapes: HashMap<u32, Arc<Shape>>,
+    shapes: Shapes,
+    /// How many shapes have been learned.
+    learned: u64,
     /// The shape of the latest change, which the next one usually shares.
     latest: Option<Arc<Shape>>,
     open: HashMap<u32, Open>,
@@ -71,7 +73,8 @@ pub struct Decoder {
 impl Decoder {
     pub fn new(start: u64) -> Self {
         Self {
-            shapes: HashMap::new(),
+            shapes: Shapes::default(),
+            learned: 0,
             latest: None,
             open: HashMap::new(),
             within: Within::Nothing,
@@ -198,7 +201,7 @@ impl Decoder {
                     (fields.u32()?, fields.u8()?, fields.u64()?, fields.u64()?, time(fields)?);
                 let Open { shapes, all_shapes, origin, .. } = self.open.remove(&id).unwrap_or_default();
                 // From here on the server takes these as known to us.
-                self.shapes.extend(shapes);
+                self.shapes.adopt(shapes);
                 let transaction = Transaction {
                     commit,
                     id: id.into(),
@@ -216,7 +219,7 @@ impl Decoder {
                     self.open.remove(&id);
                 } else if let Some(open) = self.open.get_mut(&id) {
                     // They may have been undone, and the server sends them again.
-                    open.shapes.clear();
+                    open.shapes = Shapes::default();
                 }
                 self.items.push(LogItem::Abort { transaction: id.into(), part: part.into() });
             }
@@ -226,178 +229,10 @@ impl Decoder {
     }
 
     pub fn commit(&mut self, transaction: Transaction, end: u64, redescribed: Vec<(Arc<Table>, Arc<Table>)>) {
-        for (guessed, table) in &redescribed {
-            if let Some(shape) =
-                self.shapes.get_mut(&(table.id as u32)).filter(|shape| shape.table.as_ref() == Some(guessed))
-            {
-                Arc::make_mut(shape).table = Some(table.clone());
-            }
-        }
+        redescribed.iter().for_each(|(guessed, table)| self.shapes.redescribe(guessed, table));
         self.previous_end = end;
         self.pass(Position::before_commit(end));
         self.items.push(LogItem::Commit { transaction, through: self.through, redescribed });
-    }
-
-    fn relation(&mut self, fields: &mut Fields) -> Result<Option<Need>, Error> {
-        let (oid, name) = (fields.u32()?, TableName::new(fields.text()?, fields.text()?));
-        let has_full_identity = fields.u8()? == b'f';
-        let column = |fields: &mut Fields| {
-            let (in_identity, name) = (fields.u8()? & 1 == 1, fields.text()?);
-            Ok(RelationColumn { in_identity, name, type_id: (fields.u32()?, fields.u32()? as i32) })
-        };
-        let columns = (0..fields.u16()?).map(|_| column(fields)).collect::<Result<_, Error>>()?;
-        let relation = Relation { oid, name, has_full_identity, columns };
-        // It is sent again after every VACUUM. Only a full identity can hide a change of key.
-        if let Some(known) = self.shapes.get(&oid).filter(|known| known.relation == relation && !has_full_identity) {
-            self.learn(Shape::clone(known));
-            return Ok(None);
-        }
-        Ok(Some(Need::Table { relation, committed: (self.within == Within::Committed).then_some(self.transaction.id) }))
-    }
-
-    pub fn learn(&mut self, shape: Shape) {
-        self.latest = None;
-        let shapes = match self.within {
-            Within::Segment(id) => {
-                let open = self.open.entry(id).or_default();
-                if open.all_shapes.iter().all(|known| known.table != shape.table) {
-                    open.all_shapes.push(shape.clone());
-                }
-                &mut open.shapes
-            }
-            _ => &mut self.shapes,
-        };
-        shapes.insert(shape.relation.oid, Arc::new(shape));
-    }
-
-    fn find_shape(&mut self, oid: u32) -> Result<Arc<Shape>, Error> {
-        if let Some(latest) = self.latest.take().filter(|latest| latest.relation.oid == oid) {
-            return Ok(latest);
-        }
-        let own = if let Within::Segment(id) = self.within {
-            self.open.get(&id).and_then(|open| open.shapes.get(&oid))
-        } else {
-            None
-        };
-        own.or_else(|| self.shapes.get(&oid))
-            .cloned()
-            .ok_or_else(|| Error::unexpected("a change to a table that it has not described"))
-    }
-
-    fn row_change(&mut self, tag: u8, lsn: u64, fields: &mut Fields) -> Result<(), Error> {
-        let index = if self.last_change.0 == lsn { self.last_change.1 + 1 } else { 0 };
-        self.last_change = (lsn, index);
-        let shape = self.find_shape(fields.u32()?)?;
-        if let Some(table) = &shape.table {
-            let (mut before, mut after) = (None, None);
-            while !fields.0.is_empty() {
-                match fields.u8()? {
-                    b'N' => after = Some(self.tuple(fields, table, |_| true)?),
-                    // The rest of a key's tuple is sent as nulls, and so is that of a partition with a narrower identity.
-                    b'K' => {
-                        before = Some(self.tuple(fields, table, |column| shape.relation.columns[column].in_identity)?)
-                    }
-                    b'O' => before = Some(self.tuple(fields, table, |_| table.whole_before)?),
-                    _ => return Err(Error::unexpected("an unknown kind of tuple")),
-                }
-            }
-            let operation = match (tag, before, after) {
-                (b'I', None, Some(_)) => Operation::Insert,
-                (b'U', _, Some(_)) => Operation::Update,
-                (b'D', Some(_), None) => Operation::Delete,
-                _ => return Err(Error::unexpected("a change without its row")),
-            };
-            self.push(table, operation, (lsn, index), before, after);
-            if let (Some(before), Some(after)) = (before, after) {
-                self.batch.fill_absent(after, before, table.columns.len());
-            }
-        }
-        self.latest = Some(shape);
-        Ok(())
-    }
-
-    #[inline]
-    fn tuple(
-        &mut self,
-        fields: &mut Fields,
-        table: &Table,
-        null_is_real: impl Fn(usize) -> bool,
-    ) -> Result<RowId, Error> {
-        if usize::from(fields.u16()?) != table.columns.len() {
-            return Err(Error::unexpected("a row with other columns than its table"));
-        }
-        let row = self.batch.begin_row();
-        for column in 0..table.columns.len() {
-            let cell = match fields.u8()? {
-                b't' => fields.counted()?.map_or(Cell::Null, Cell::Value),
-                b'n' if null_is_real(column) => Cell::Null,
-                b'n' | b'u' => Cell::Absent,
-                _ => return Err(Error::unexpected("an unknown kind of value")),
-            };
-            self.batch.push_cell(cell);
-        }
-        Ok(row)
-    }
-
-    fn truncate(&mut self, lsn: u64, fields: &mut Fields) -> Result<(), Error> {
-        let (count, _options) = (fields.u32()?, fields.u8()?);
-        let mut oids = (0..count).map(|_| fields.u32()).collect::<Result<Vec<_>, _>>()?;
-        // The oid serves as the index, since a table's place in the list depends on which others are published.
-        oids.sort_unstable();
-        for oid in oids {
-            if let Some(table) = &self.find_shape(oid)?.table {
-                self.push(table, Operation::Truncate, (lsn, oid), None, None);
-            }
-        }
-        Ok(())
-    }
-
-    fn message(&mut self, fields: &mut Fields) -> Result<(), Error> {
-        let (transactional, end, prefix) = (fields.u8()? & 1 == 1, fields.u64()?, fields.text()?);
-        let mut content = b"\\x".to_vec();
-        content.extend(
-            fields
-                .counted()?
-                .unwrap_or_default()
-                .iter()
-                .flat_map(|byte| [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[digit as usize])),
-        );
-        // Its LSN is where it ends, which is also where the next change may start.
-        let offset = end.saturating_sub(1);
-        if !transactional {
-            // Alone in its batch, so that no cursor ever points into it: reading from there would pass it over.
-            self.cut();
-            self.transaction = Transaction {
-                commit: offset,
-                commit_time_us: wakeline_actors::model::now_us(),
-                ..Transaction::default()
-            };
-        }
-        let row = self
-            .batch
-            .push_row([prefix.as_bytes(), &content, if transactional { b"t" } else { b"f" }].map(Cell::Value));
-        self.push(&self.messages.clone(), Operation::Message, (offset, 0), None, Some(row));
-        if !transactional {
-            self.pass(Position::before_commit(end));
-            self.cut();
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn push(
-        &mut self,
-        table: &Arc<Table>,
-        operation: Operation,
-        (offset, index): (u64, u32),
-        before: Option<RowId>,
-        after: Option<RowId>,
-    ) {
-        let (table, transaction) = (self.batch.table_index(table), self.batch.transaction_index(&self.transaction));
-        self.batch.changes.push(Change { operation, table, transaction, offset, index, before, after });
-        if self.within == Within::Committed {
-            self.pass(Position { commit: self.transaction.commit, offset, index }.passed());
-        }
     }
 }
 
