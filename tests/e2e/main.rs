@@ -2,4 +2,10 @@
 
 mod harness;
 
+mod debezium_live;
+mod debezium_recorded;
 mod streaming;
+mod table_versions;
+mod transactions;
+mod types;
+mod whole_rows;

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the servers that the tests, the demo and the benchmark start. What is already there is kept.
-# Usage: install.sh [postgres|postgres-versions|kafka|debezium ...]    (default: all)
+# Usage: install.sh [postgres|postgis|postgres-versions|kafka|debezium ...]    (default: all)
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../../scripts/common.sh"
@@ -13,6 +13,14 @@ logger=org.slf4j:slf4j-simple:1.7.36
 install_postgres() {
   compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || apt_install postgresql # contrib is part of it
   have openssl || apt_install openssl
+}
+
+# For the newest of the distribution's servers, which is the one that the tests start.
+install_postgis() {
+  local major
+  install_postgres
+  major=$(printf '%s\n' /usr/lib/postgresql/*/bin/initdb | cut -d/ -f5 | sort -n | tail -1)
+  [[ -e /usr/share/postgresql/$major/extension/postgis.control ]] || apt_install "postgresql-$major-postgis-3"
 }
 
 # PostgreSQL refuses to run as root, so root's servers run as nobody, who cannot enter a private home folder.
@@ -86,13 +94,13 @@ install_debezium() {
   fetch_jars debezium-postgres io.debezium:debezium-connector-postgres:$debezium_version
 }
 
-(($#)) || set -- postgres postgres-versions kafka debezium
+(($#)) || set -- postgres postgis postgres-versions kafka debezium
 mkdir -p "$cache"
 exec 9>"$cache/install.lock"
 flock 9
 for service; do
   case $service in
-    postgres | postgres-versions | kafka | debezium) "install_${service//-/_}" 9>&- ;;
-    *) fail "unknown service '$service': choose from postgres, postgres-versions, kafka and debezium" ;;
+    postgres | postgis | postgres-versions | kafka | debezium) "install_${service//-/_}" 9>&- ;;
+    *) fail "unknown service '$service': choose from postgres, postgis, postgres-versions, kafka and debezium" ;;
   esac
 done

@@ -4,6 +4,7 @@ mod database;
 mod events;
 mod load;
 mod service;
+pub mod values;
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
