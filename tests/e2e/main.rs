@@ -2,9 +2,17 @@
 
 mod harness;
 
+mod admin;
+mod crashes;
 mod debezium_live;
 mod debezium_recorded;
+mod kafka;
+mod mistakes;
+mod outages;
+mod snapshots;
+mod spool;
 mod streaming;
+mod supervision;
 mod table_versions;
 mod transactions;
 mod types;
