@@ -230,3 +230,22 @@ fn a_row_filter_that_the_server_ignores_hides_nothing_from_a_snapshot() {
     let expected = [1, 2].map(|rev| json!({"id": 1, "rev": rev, "body": large("k")}));
     assert_eq!(afters(&service.all_events(&db)), json!(expected));
 }
+
+#[test]
+fn a_value_that_may_not_be_read_stays_absent_and_status_names_the_grant() {
+    let db = Database::new(&format!("{MEMO} {ONE_MEMO}"));
+    let role = format!("{}_reader", db.name);
+    db.run(&format!(
+        "CREATE ROLE {role} LOGIN REPLICATION PASSWORD 'p'; CREATE PUBLICATION {} FOR TABLE memo",
+        db.name
+    ));
+    let url = db.url().replace("postgres:postgres@", &format!("{role}:p@"));
+    let service = Service::new(&(db.source_at(&url, NO_SNAPSHOT) + Service::FILE_SINK));
+    service.spawn();
+    service.wait_for("it streams", |status| status["tables"] == 1 && !status["read_position"].is_null());
+    db.run("UPDATE memo SET rev = 2");
+    assert_eq!(service.wait_for_text("GRANT SELECT")["health"], "DEGRADED");
+    db.run(&format!("GRANT SELECT ON memo TO {role}; UPDATE memo SET rev = 3"));
+    let expected = json!([{"id": 1, "rev": 2}, {"id": 1, "rev": 3, "body": large("k")}]);
+    assert_eq!(afters(&service.all_events(&db)), expected);
+}
