@@ -4,6 +4,8 @@ mod harness;
 
 mod admin;
 mod crashes;
+mod debezium_live;
+mod debezium_recorded;
 mod kafka;
 mod mistakes;
 mod outages;
@@ -11,3 +13,7 @@ mod snapshots;
 mod spool;
 mod streaming;
 mod supervision;
+mod table_versions;
+mod transactions;
+mod types;
+mod whole_rows;
