@@ -2,4 +2,10 @@
 
 mod harness;
 
+mod connections;
+mod discovery;
+mod failover;
+mod gaps;
+mod no_harm;
+mod setup;
 mod streaming;

@@ -91,10 +91,12 @@ impl<'a> Planner<'a> {
         self.writes.put(Key::new(&self.spec.name, Kind::Memo), &survey.memo);
         for table in &survey.tables {
             let (new_to, replaced) = self.learn(table)?;
-            let has_gap = (replaced && log_gap.is_some()) || survey.gaps.iter().any(|(name, _)| *name == table.name);
+            let has_gap = survey.gaps.iter().any(|(name, _)| *name == table.name);
+            // After a gap in the whole log, every table of another server would look replaced.
+            let is_settled = (replaced && log_gap.is_some()) || (has_gap && self.spec.on_gap == GapPolicy::Resnapshot);
             if resnapshot_all {
                 self.settle_table_gap(&table.name, GapPolicy::Resnapshot);
-            } else if !new_to.is_empty() && !has_gap && (self.spec.initial_snapshot || table.missed_changes) {
+            } else if !new_to.is_empty() && !is_settled && (self.spec.initial_snapshot || table.missed_changes) {
                 self.snapshot(whole(&table.name), replaced, new_to);
             }
         }

@@ -5,6 +5,7 @@ use wakeline_actors::model::TableName;
 
 use super::Settings;
 use super::catalog::{Inventory, Listed};
+use super::obstacles::{obstacle, set_full_identity};
 use super::wire::{quote_name, quote_text};
 
 pub struct Refusal {
@@ -34,7 +35,7 @@ pub struct Action<'a> {
 #[derive(Default)]
 pub struct Capture<'a> {
     /// Wanted and in the publication, each with what puts it there.
-    pub captured: Vec<(&'a Listed, &'a str)>,
+    pub captured: Vec<(&'a Listed, Vec<String>)>,
     /// Wanted, safe, and not in the publication yet.
     pub missing: Vec<&'a Listed>,
     pub refused: Vec<Refusal>,
@@ -42,6 +43,35 @@ pub struct Capture<'a> {
     pub surplus: Vec<&'a Listed>,
     /// Sets the replica identity, where the config asks for that.
     pub identities: Vec<Action<'a>>,
+}
+
+impl<'a> Capture<'a> {
+    /// Captured now, or as soon as they are published.
+    pub fn usable(&self) -> impl Iterator<Item = &'a Listed> {
+        self.captured.iter().map(|(table, _)| *table).chain(self.missing.iter().copied())
+    }
+
+    pub fn refuses(&self, table: &TableName) -> bool {
+        self.refused.iter().any(|refusal| refusal.table == *table)
+    }
+
+    /// The statements that wakeline may not run itself, in an order that never makes a write fail.
+    pub fn for_owner(&self, settings: &Settings, inventory: &Inventory) -> Vec<String> {
+        let additions = self.missing.iter().map(|table| settings.alter_publication(inventory, "ADD", table));
+        let publishing: Vec<_> = if inventory.publication.is_some() {
+            additions.filter(|action| !action.is_allowed).map(|action| action.sql).collect()
+        } else if !inventory.may_create_publication
+            || inventory.is_standby
+            || self.missing.iter().any(|table| !table.is_owned)
+        {
+            vec![settings.create_publication(inventory.version, &self.missing)]
+        } else {
+            Vec::new()
+        };
+        let identities = self.identities.iter().filter(|action| !action.is_allowed || !publishing.is_empty());
+        let identities: Vec<_> = identities.map(|action| action.sql.clone()).collect();
+        [identities, publishing].concat()
+    }
 }
 
 impl Settings {
@@ -105,51 +135,54 @@ pub fn explain(settings: &Settings, refused: &[Refusal]) -> Option<String> {
 }
 
 pub fn plan<'a>(settings: &Settings, inventory: &'a Inventory) -> Capture<'a> {
-    let managed = settings.manages(inventory);
-    let via_root = inventory.publication.as_ref().is_none_or(|publication| publication.via_root);
-    let membership = |table: &'a Listed| {
-        let inherited = || inventory.ancestors(table).find_map(|ancestor| ancestor.membership.as_deref());
-        table.membership.as_deref().or_else(|| inherited().filter(|_| !via_root))
+    let (managed, via_root) = (settings.manages(inventory), inventory.publishes_via_root());
+    let membership = |table: &'a Listed| -> Vec<String> {
+        let inherited = inventory.ancestors(table).filter(|_| !via_root);
+        std::iter::once(table).chain(inherited).flat_map(|table| table.membership.clone()).collect()
     };
     let is_wanted = |table: &'a Listed| {
-        let by_default = if managed { !table.in_extension } else { membership(table).is_some() };
+        let by_default = if managed { !table.in_extension } else { !membership(table).is_empty() };
         (settings.tables.is_explicit() || by_default) && settings.tables.matches(&table.name())
     };
+    let send_as_root =
+        format!("ALTER PUBLICATION {} SET (publish_via_partition_root = true);", quote_name(&settings.publication));
 
     let mut capture = Capture::default();
     for table in &inventory.tables {
         let mut refuse = |cause: String, remedy| capture.refused.push(Refusal { table: table.name(), cause, remedy });
-        let is_listed = table.membership.as_deref().is_some_and(|membership| membership.starts_with("table"));
-        if !is_wanted(table) || inventory.ancestors(table).any(|above| settings.tables.excludes(&above.name())) {
-            capture.surplus.extend((managed && is_listed).then_some(table));
-            continue;
-        }
-        if via_root && inventory.ancestors(table).any(is_wanted) {
-            continue;
-        }
-        if let Some(root) = inventory.ancestors(table).find(|above| via_root && !managed && above.membership.is_some())
-        {
+        let (membership, if_ours) = (membership(table), (managed && table.is_listed()).then_some(table));
+        let excluded_root = inventory.ancestors(table).find(|above| settings.tables.excludes(&above.name()));
+        let published_root = inventory.ancestors(table).find(|above| !above.membership.is_empty());
+        if !is_wanted(table) || (via_root && inventory.ancestors(table).any(is_wanted)) {
+            capture.surplus.extend(if_ours);
+        } else if let Some(root) = excluded_root {
+            capture.surplus.extend(if_ours);
+            if !via_root && !membership.is_empty() {
+                refuse(
+                    format!("it is published under its own name, so excluding {} does not stop it", root.name()),
+                    None,
+                );
+            }
+        } else if let Some(root) = published_root.filter(|_| via_root && !managed) {
             refuse(
                 format!("its changes are published as those of {}, which `tables` does not match", root.name()),
                 None,
             );
         } else if !via_root && table.kind == 'p' {
             if !inventory.leaves(table).all(is_wanted) {
-                let remedy = format!(
-                    "ALTER PUBLICATION {} SET (publish_via_partition_root = true);",
-                    quote_name(&settings.publication)
+                refuse(
+                    "the publication sends its changes under its partitions' names".into(),
+                    Some(send_as_root.clone()),
                 );
-                refuse("the publication sends its changes under its partitions' names".into(), Some(remedy));
             }
-        } else if let Some((cause, remedy)) =
-            obstacle(settings, inventory, table, !managed && membership(table).is_some())
-        {
+        } else if let Some((cause, remedy)) = obstacle(settings, inventory, table, !managed && !membership.is_empty()) {
             refuse(cause, remedy);
-            capture.surplus.extend((managed && is_listed).then_some(table));
+            capture.surplus.extend(if_ours);
         } else {
-            match membership(table) {
-                Some(membership) => capture.captured.push((table, membership)),
-                None => capture.missing.push(table),
+            if membership.is_empty() {
+                capture.missing.push(table)
+            } else {
+                capture.captured.push((table, membership))
             }
             let to_set =
                 inventory.tree(table).into_iter().filter(|part| settings.full_identity && part.identity != 'f');
@@ -161,69 +194,4 @@ pub fn plan<'a>(settings: &Settings, inventory: &'a Inventory) -> Capture<'a> {
         }
     }
     capture
-}
-
-fn set_full_identity(table: &Listed) -> String {
-    format!("ALTER TABLE {} REPLICA IDENTITY FULL;", table.quoted())
-}
-
-pub fn has_identity(table: &Listed) -> bool {
-    table.identity == 'f' || (table.identity != 'n' && table.has_identity_index)
-}
-
-/// Why the table must not be captured. If someone else published it, any harm to its writes is not ours to judge.
-fn obstacle(
-    settings: &Settings,
-    inventory: &Inventory,
-    table: &Listed,
-    published_by_others: bool,
-) -> Option<(String, Option<String>)> {
-    let publishes_stored = inventory.publishes_stored_columns();
-    let any_unpublished = |kinds: &str| kinds.contains('v') || (kinds.contains('s') && !publishes_stored);
-    let subject =
-        |part: &Listed| if part.oid == table.oid { "it".to_owned() } else { format!("its partition {}", part.name()) };
-    let mut keyless = Vec::new();
-    for part in inventory.leaves(table) {
-        let is_full = part.identity == 'f' || settings.full_identity;
-        if part.kind == 'f' {
-            return Some((format!("{} is a foreign table, whose changes are not logged", subject(part)), None));
-        } else if !part.is_logged {
-            let remedy = format!("ALTER TABLE {} SET LOGGED;", part.quoted());
-            return Some((format!("{} is unlogged", subject(part)), Some(remedy)));
-        } else if any_unpublished(&part.generated_in_identity) {
-            return Some((
-                format!("{} has a generated column in its key, which the log does not carry", subject(part)),
-                None,
-            ));
-        } else if published_by_others {
-            continue;
-        } else if inventory.version >= 18 && is_full && any_unpublished(&part.generated) {
-            let cause = "has REPLICA IDENTITY FULL and a generated column that cannot be published, so its UPDATE and DELETE would fail";
-            let remedy = (!part.primary_key.is_empty() && !settings.full_identity)
-                .then(|| format!("ALTER TABLE {} REPLICA IDENTITY DEFAULT;", part.quoted()));
-            return Some((format!("{} {cause}", subject(part)), remedy));
-        } else if !is_full && !has_identity(part) {
-            keyless.push(part);
-        }
-    }
-    // Old rows go out under the root's identity, so a partition must log at least those columns.
-    let differs = |part: &&Listed| {
-        table.has_identity_index && table.identity != 'n' && part.identity == 'i' && table.identity != 'i'
-    };
-    if let Some(part) = inventory.leaves(table).find(differs).filter(|_| !settings.full_identity) {
-        return Some((
-            format!("{} has another replica identity, so its deletes would lack the key", subject(part)),
-            Some(set_full_identity(part)),
-        ));
-    }
-    let root = Some(table)
-        .filter(|root| root.kind == 'p' && !has_identity(root) && !settings.full_identity && !published_by_others);
-    let Some(first) = keyless.first() else {
-        return root.map(|root| {
-            ("it has no replica identity, so its deletes would not say which row".into(), Some(set_full_identity(root)))
-        });
-    };
-    let remedy = root.into_iter().chain(keyless.iter().copied()).map(set_full_identity).collect::<Vec<_>>().join(" ");
-    let cause = "has no primary key or other replica identity that PostgreSQL can use, so publishing it would make its UPDATE and DELETE fail";
-    Some((format!("{} {cause}", subject(first)), Some(remedy)))
 }

@@ -12,6 +12,9 @@ use super::slot::Slot;
 use super::wire::{ConnInfo, Connection, Error, Pool, quote_name};
 use crate::source::{Finding, Severity};
 
+const UNGUARDED_STANDBY: &str = "SELECT NOT pg_is_in_recovery() AND current_setting('synchronized_standby_slots') = ''
+    AND EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical')";
+
 /// What rules out streaming from this server at all.
 pub async fn server_obstacles(connection: &mut Connection, info: &ConnInfo) -> Result<Vec<String>, Error> {
     let row = connection.row("SELECT current_setting('wal_level'), current_setting('server_encoding')").await?;
@@ -67,8 +70,7 @@ pub async fn check(settings: &Settings, reads_tables: bool) -> Result<Vec<Findin
         )));
     }
     findings.extend(check_publication(settings, &inventory, &capture));
-    let tables: Vec<_> =
-        capture.captured.iter().map(|(table, _)| *table).chain(capture.missing.iter().copied()).collect();
+    let tables: Vec<_> = capture.usable().collect();
     findings.extend(check_tables(settings, &inventory, &tables, reads_tables));
     findings.push(Severity::Ok.finding(format!("{} tables can be captured", tables.len())));
     Ok(findings)
@@ -91,6 +93,12 @@ async fn check_slot(connection: &mut Connection, settings: &Settings) -> Result<
         )),
         None => Severity::Ok.finding(format!("the slot {name} will be created")),
     }];
+    if connection.version >= 17 && settings.failover && connection.row(UNGUARDED_STANDBY).await?.flag(0) {
+        findings.push(Severity::Warning.finding(
+            "changes can reach wakeline before they reach a standby, and a failover is then a gap. \
+             List the standby's slot in synchronized_standby_slots",
+        ));
+    }
     if row.flag(2) {
         findings.push(Severity::Warning.finding(
             "vacuum on the primary can invalidate a standby's slot. Run: ALTER SYSTEM SET hot_standby_feedback = on; SELECT pg_reload_conf();",
@@ -102,17 +110,7 @@ async fn check_slot(connection: &mut Connection, settings: &Settings) -> Result<
 fn check_publication(settings: &Settings, inventory: &Inventory, capture: &Capture) -> Vec<Finding> {
     let mut errors: Vec<_> = settings.lacking_operations(inventory).into_iter().collect();
     errors.extend(capture::explain(settings, &capture.refused));
-    let mut for_owner: Vec<_> =
-        capture.identities.iter().filter(|action| !action.is_allowed).map(|action| action.sql.clone()).collect();
-    if inventory.publication.is_some() {
-        let additions = capture.missing.iter().map(|table| settings.alter_publication(inventory, "ADD", table));
-        for_owner.extend(additions.filter(|action| !action.is_allowed).map(|action| action.sql));
-    } else if !inventory.may_create_publication
-        || inventory.is_standby
-        || capture.missing.iter().any(|table| !table.is_owned)
-    {
-        for_owner.push(settings.create_publication(inventory.version, &capture.missing));
-    }
+    let for_owner = capture.for_owner(settings, inventory);
     if !for_owner.is_empty() {
         let place = if inventory.is_standby { ", on the primary" } else { "" };
         errors.push(format!(
@@ -155,6 +153,28 @@ fn check_tables(settings: &Settings, inventory: &Inventory, tables: &[&Listed], 
             names(&generated)
         )));
     }
+    let lacks_identity = |table: &Listed| !inventory.leaves(table).all(Listed::has_identity);
+    if let Some(keyless) = those(&lacks_identity).filter(|_| !settings.full_identity) {
+        findings.push(Severity::Warning.finding(format!(
+            "the publication holds {} without a replica identity, so only inserts work there. Add a primary key, or set REPLICA IDENTITY FULL",
+            names(&keyless)
+        )));
+    }
+    if let Some(keyless) = those(&|table| table.kind == 'p' && table.primary_key.is_empty()) {
+        findings.push(Severity::Warning.finding(format!(
+            "a new partition of {} inherits no replica identity, so its UPDATE and DELETE fail at first. \
+             Set REPLICA IDENTITY FULL in the transaction that creates it",
+            names(&keyless)
+        )));
+    }
+    let excludes_part =
+        |table: &Listed| inventory.tree(table).iter().any(|part| settings.tables.excludes(&part.name()));
+    if let Some(partly) = those(&excludes_part) {
+        findings.push(Severity::Warning.finding(format!(
+            "`exclude_tables` matches partitions of {}, whose rows are sent all the same. List only the wanted partitions in `tables`",
+            names(&partly)
+        )));
+    }
     if let Some(partitioned) = those(&|table| table.kind == 'p') {
         findings.push(Severity::Note.finding(format!(
             "truncating, detaching or dropping one partition of {} sends no events",
@@ -189,10 +209,15 @@ pub async fn overview(settings: &Settings) -> Result<Overview, Fault> {
     let mut connection = pool.get().await?;
     let inventory = Inventory::load(&mut connection, &settings.publication).await?;
     let capture = capture::plan(settings, &inventory);
-    let usable = capture.captured.iter().map(|(table, _)| table).chain(&capture.missing);
+    let schemas: BTreeSet<_> = capture.usable().map(|table| table.name().schema).collect();
+    // A glob on their schema would match them, though the default does not.
+    let of_extensions =
+        inventory.tables.iter().filter(|table| table.in_extension && schemas.contains(&table.name().schema));
+    let of_extensions = of_extensions.map(|table| (table.name(), "it belongs to an extension".to_owned()));
+    let refused = capture.refused.iter().map(|refusal| (refusal.table.clone(), refusal.describe()));
     Ok(Overview {
-        schemas: usable.map(|table| table.name().schema).collect(),
-        unsafe_tables: capture.refused.iter().map(|refusal| (refusal.table.clone(), refusal.describe())).collect(),
+        unsafe_tables: refused.chain(of_extensions).collect(),
+        schemas,
         obstacles: server_obstacles(&mut connection, &pool.info).await?,
     })
 }

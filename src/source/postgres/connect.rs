@@ -81,7 +81,10 @@ pub async fn connect(source: &Postgres, resume: Resume) -> Result<Session, Fault
     let survey = database.survey(gap.is_some()).await?;
 
     let (confirmed, seam) = match &existing {
-        Some(slot) => (slot.confirmed, None),
+        Some(slot) => {
+            slot.set_failover(&mut replication, &settings.slot, settings.failover).await?;
+            (slot.confirmed, None)
+        }
         None => {
             let lifetime = Lifetime::Permanent { failover: settings.failover };
             let created = slot::create(&pool, &mut replication, &settings.slot, lifetime, resume.wants_seam).await?;
@@ -130,7 +133,8 @@ fn find_gap(
         Some(_) => source.skipped_by_server.lock().clone(),
     };
     // Another server numbers its publication differently, whatever it holds.
-    let unreadable = unreadable.or_else(|| known.filter(|_| diverged.is_none())?.publication_gap(publication, stamp));
+    let known = known.filter(|_| diverged.is_none());
+    let drifted = known.and_then(|known| known.publication_gap(publication, stamp));
     let misplaced = slot.zip(resume.position).and_then(|(slot, position)| {
         if slot.confirmed > position {
             let (confirmed, position) = (Lsn(slot.confirmed), Lsn(position));
@@ -139,8 +143,8 @@ fn find_gap(
             (resume.furthest > end).then(|| format!("the server's log ends at {}, before our position {}", Lsn(end), Lsn(resume.furthest)))
         }
     });
-    let needs_new_slot = unreadable.is_some();
-    diverged.or(unreadable).or(misplaced).map(|reason| Gap { reason, needs_new_slot })
+    let needs_new_slot = unreadable.is_some() || known.is_some_and(|known| !known.is_same_publication(stamp));
+    diverged.or(unreadable).or(drifted).or(misplaced).map(|reason| Gap { reason, needs_new_slot })
 }
 
 /// Makes it empty. The survey adds the tables one by one, so that a locked one holds up no other.
@@ -151,7 +155,7 @@ async fn create_publication(
 ) -> Result<(), Fault> {
     let capture = capture::plan(settings, inventory);
     let ask_owner = |cause: String| {
-        let statements = settings.create_publication(inventory.version, &capture.missing);
+        let statements = capture.for_owner(settings, inventory).join(" ");
         Fault::definite(format!(
             "cannot create the publication {}: {cause}. As the tables' owner, run: {statements}",
             quote_name(&settings.publication)

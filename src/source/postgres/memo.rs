@@ -1,6 +1,6 @@
 //! What is remembered about the server, so that a gap can be noticed. Its JSON is part of the state format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use wakeline_actors::Fault;
@@ -20,9 +20,10 @@ pub struct ServerIdentity {
 pub struct TableMemo {
     pub name: TableName,
     pub identity: String,
-    pub membership: String,
+    pub membership: Vec<String>,
     pub primary_key: Vec<String>,
-    pub partitions: Vec<u32>,
+    /// Each with what tells one attachment of it from another.
+    pub partitions: BTreeMap<u32, String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,6 +34,8 @@ pub struct Memo {
     pub selection: String,
     /// The captured tables by oid.
     pub tables: BTreeMap<u32, TableMemo>,
+    /// The tables that had a row filter or column list when they were last in the publication.
+    pub narrowed: BTreeSet<u32>,
 }
 
 impl Memo {
@@ -46,6 +49,11 @@ impl Memo {
 
     pub fn oid_of(&self, name: &TableName) -> Option<u32> {
         self.tables.iter().find(|(_, table)| table.name == *name).map(|(oid, _)| *oid)
+    }
+
+    /// The log can be read on with a publication that was altered, but not with one that was made anew.
+    pub fn is_same_publication(&self, now: Option<&PublicationStamp>) -> bool {
+        self.publication.as_ref().is_none_or(|known| now.is_some_and(|now| now.oid == known.oid))
     }
 
     /// Why the publication may have left changes out since it was last seen.

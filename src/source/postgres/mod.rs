@@ -6,6 +6,7 @@ pub mod check;
 mod connect;
 mod lsn;
 mod memo;
+mod obstacles;
 mod slot;
 mod stream;
 mod survey;

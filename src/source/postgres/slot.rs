@@ -18,27 +18,44 @@ pub struct Slot {
     pub confirmed: u64,
     pub is_lost: bool,
     pub reader: Option<u32>,
+    fails_over: bool,
 }
 
 impl Slot {
     pub async fn find(connection: &mut Connection, name: &str) -> Result<Option<Self>, Fault> {
         let conflicting = if connection.version >= 16 { "conflicting" } else { "false" };
+        let failover =
+            if connection.version >= 17 { "failover, synced AND pg_is_in_recovery()" } else { "false, false" };
         let sql = format!(
-            "SELECT plugin = 'pgoutput' AND database = current_database(), confirmed_flush_lsn,
-                    wal_status = 'lost' OR {conflicting} OR restart_lsn IS NULL AND NOT active, active_pid
+            "SELECT plugin = 'pgoutput' AND database = current_database() AND NOT two_phase, confirmed_flush_lsn,
+                    wal_status = 'lost' OR {conflicting} OR restart_lsn IS NULL AND NOT active, active_pid, {failover}
              FROM pg_replication_slots WHERE slot_name = $1"
         );
         let Some(row) = connection.rows_with(&sql, &[name]).await?.pop() else { return Ok(None) };
         if !row.flag(0) {
             return Err(Fault::definite(format!(
-                "the slot {name} exists, but is not a pgoutput slot of this database. Give the source another `slot`"
+                "the slot {name} exists, but is not a pgoutput slot of this database without two_phase. Give the source another `slot`"
+            )));
+        }
+        if row.flag(5) {
+            return Err(Fault::transient(format!(
+                "the slot {name} is this standby's copy of a failover slot, which can be read only after a promotion. Point `url` at the primary"
             )));
         }
         Ok(Some(Self {
             confirmed: row.optional::<Lsn>(1)?.map_or(0, |lsn| lsn.0),
             is_lost: row.flag(2),
             reader: row.optional(3)?,
+            fails_over: row.flag(4),
         }))
+    }
+
+    /// Brings a slot that was adopted, upgraded or made on a standby into line with the config.
+    pub async fn set_failover(&self, replication: &mut Connection, name: &str, wanted: bool) -> Result<(), Error> {
+        if replication.version >= 17 && !replication.is_standby && self.fails_over != wanted {
+            replication.rows(&format!("ALTER_REPLICATION_SLOT {} (FAILOVER {wanted})", quote_name(name))).await?;
+        }
+        Ok(())
     }
 
     /// The slot once nobody reads it. `former_reader` was our own, on a connection that may hang half-open, and is ended.
@@ -138,11 +155,15 @@ async fn explain_failure(pool: &Arc<Pool>, replication: &Connection, error: Erro
         let holder = holders.first().and_then(|row| row.get::<String>(0).ok()).unwrap_or("an open transaction".into());
         return Fault::transient(format!("it must wait for {holder} to end. Commit it or roll it back"));
     }
-    if matches!(error, Error::Broken(_)) && replication.is_standby {
+    if matches!(error, Error::Broken(_)) {
+        // It would wait on without us, and keep the log meanwhile.
         terminate(&mut connection, replication.process_id).await;
-        return Fault::transient(
-            "a standby can do so only after a checkpoint record. Run on the primary: SELECT pg_log_standby_snapshot();",
-        );
+        if replication.is_standby {
+            return Fault::transient(
+                "a standby must wait for the primary's open transactions, and for a record of them. \
+                 End any that are long, and run on the primary: SELECT pg_log_standby_snapshot();",
+            );
+        }
     }
     error.into()
 }

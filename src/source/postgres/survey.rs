@@ -1,6 +1,6 @@
 //! Keeps the publication in step with the config and the catalogue, and reports what that means for each table.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -9,10 +9,16 @@ use wakeline_actors::model::{TableName, now_us};
 use wakeline_actors::source::{CapturedTable, Survey};
 
 use super::Settings;
-use super::capture::{self, Action, Capture, Refusal, has_identity};
+use super::capture::{self, Action, Capture, Refusal};
 use super::catalog::{Inventory, Listed};
 use super::memo::{Memo, TableMemo};
 use super::wire::{Connection, Error, Pool, code};
+
+/// A waiting ALTER TABLE queues the application's queries behind it, so it waits only a moment. In milliseconds.
+const TABLE_LOCK_WAIT: &str = "200";
+/// A waiting ALTER PUBLICATION holds up no read or write, and autovacuum gives way only after `deadlock_timeout`.
+const PUBLICATION_LOCK_WAIT: &str =
+    "SELECT least(setting::int, 10000) + 500 FROM pg_settings WHERE name = 'deadlock_timeout'";
 
 /// One connection's view of the database, shared by its stream, its surveys and its snapshots.
 pub struct Database {
@@ -42,44 +48,48 @@ impl Database {
         if let Some(lacking) = settings.lacking_operations(&inventory) {
             return Err(Fault::definite(lacking));
         }
-        let mut survey = Survey::default();
-        let capture = capture::plan(settings, &inventory);
-        if !after_gap {
-            survey.gaps = table_gaps(settings, &known, &inventory, &capture);
-        }
-        let (changed, failed) = amend(&mut connection, settings, &inventory, &capture).await?;
+        let first = capture::plan(settings, &inventory);
+        let narrowed = narrowed(&known.narrowed, &inventory);
+        let mut gaps = table_gaps(settings, &known, &inventory, &first);
+        let (changed, failed) = amend(&mut connection, settings, &inventory, &first, &narrowed).await?;
+        let mut refused = first.refused;
         if changed {
             inventory = Inventory::load(&mut connection, &settings.publication).await?;
         }
 
-        let capture = capture::plan(settings, &inventory);
-        survey.refused =
-            capture.refused.iter().chain(&failed).map(|refusal| (refusal.table.clone(), refusal.describe())).collect();
-        let mut memo = Memo {
-            publication: stamp,
-            selection: settings.tables.fingerprint(),
-            tables: Default::default(),
-            ..known.clone()
+        // Others may have been at work too, and the memo must not take that in unnoticed.
+        let mut capture = capture::plan(settings, &inventory);
+        for (table, reason) in table_gaps(settings, &known, &inventory, &capture) {
+            if refused.iter().all(|refusal| refusal.table != table) {
+                gaps.entry(table).or_insert(reason);
+            }
+        }
+        refused.retain(|refusal| !capture.refuses(&refusal.table));
+        refused.append(&mut capture.refused);
+        let mut survey = Survey {
+            gaps: gaps.into_iter().filter(|_| !after_gap).collect(),
+            refused: refused.iter().chain(&failed).map(|refusal| (refusal.table.clone(), refusal.describe())).collect(),
+            ..Survey::default()
         };
-        for &(table, membership) in &capture.captured {
-            let before = known.tables.get(&table.oid);
-            let identity = match before.filter(|before| before.name == table.name()) {
-                Some(before) => before.identity.clone(),
-                None => format!("{}@{}", table.oid, now_us()),
-            };
-            let missed_changes =
-                before.is_none() && known.selection == memo.selection && membership.starts_with("table") && !after_gap;
-            survey.tables.push(CapturedTable { name: table.name(), identity: identity.clone(), missed_changes });
-            let mut partitions: Vec<_> =
-                inventory.leaves(table).map(|leaf| leaf.oid).filter(|&oid| oid != table.oid).collect();
-            partitions.sort_unstable();
+        let selection = settings.tables.fingerprint();
+        let mut memo =
+            Memo { server: known.server.clone(), publication: stamp, selection, tables: BTreeMap::new(), narrowed };
+        for (table, membership) in capture.captured {
+            let (name, before) = (table.name(), known.tables.get(&table.oid));
+            let kept = before.filter(|before| before.name == name);
+            let identity = kept.map_or_else(|| format!("{}@{}", table.oid, now_us()), |kept| kept.identity.clone());
+            let was_unpublished = before.is_none() && known.selection == memo.selection && table.is_listed();
+            let replaces_another = kept.is_none() && known.oid_of(&name).is_some();
+            let missed_changes = (was_unpublished || replaces_another) && !after_gap;
+            survey.tables.push(CapturedTable { name: name.clone(), identity: identity.clone(), missed_changes });
+            let partitions = inventory.tree(table).into_iter().skip(1);
+            let partitions = partitions.map(|part| (part.oid, part.attachment.clone().unwrap_or_default())).collect();
             if let Some(before) = before.filter(|before| before.partitions != partitions && !after_gap) {
                 survey.refills.extend(refills(&mut connection, &inventory, table, &before.partitions).await?);
             }
-            self.primary_keys.lock().insert(table.oid, table.primary_key.clone());
-            let (membership, primary_key) = (membership.to_owned(), table.primary_key.clone());
-            memo.tables
-                .insert(table.oid, TableMemo { name: table.name(), identity, membership, primary_key, partitions });
+            let primary_key = table.primary_key.clone();
+            self.primary_keys.lock().insert(table.oid, primary_key.clone());
+            memo.tables.insert(table.oid, TableMemo { name, identity, membership, primary_key, partitions });
         }
         survey.memo = serde_json::to_string(&memo).expect("a memo is plain data");
         *self.memo.lock() = memo;
@@ -87,19 +97,33 @@ impl Database {
     }
 }
 
+fn narrowed(before: &BTreeSet<u32>, inventory: &Inventory) -> BTreeSet<u32> {
+    let is_narrowed =
+        |table: &&Listed| table.is_narrowed() || (table.membership.is_empty() && before.contains(&table.oid));
+    inventory.tables.iter().filter(is_narrowed).map(|table| table.oid).collect()
+}
+
 /// The tables that were captured, are still wanted, and have been out of the publication since.
-fn table_gaps(settings: &Settings, known: &Memo, inventory: &Inventory, capture: &Capture) -> Vec<(TableName, String)> {
+fn table_gaps(
+    settings: &Settings,
+    known: &Memo,
+    inventory: &Inventory,
+    capture: &Capture,
+) -> BTreeMap<TableName, String> {
     let memberships: HashMap<_, _> =
-        capture.captured.iter().map(|(table, membership)| (table.oid, *membership)).collect();
+        capture.captured.iter().map(|(table, membership)| (table.oid, membership)).collect();
+    let answers_for_it = |root: &Listed| {
+        let is_wanted = capture.usable().any(|table| table.oid == root.oid) || capture.refuses(&root.name());
+        settings.tables.excludes(&root.name()) || (is_wanted && inventory.publishes_via_root())
+    };
     let gap = |(oid, before): (&u32, &TableMemo)| {
         // Dropping a table, or renaming it out of the config's reach, is no gap. Nor is making it a partition.
         let table = inventory.get(*oid).filter(|table| settings.tables.matches(&table.name()))?;
         let cause = match memberships.get(oid) {
-            Some(now) if *now == before.membership => return None,
+            Some(now) if now.iter().any(|entry| before.membership.contains(entry)) => return None,
             Some(_) => "was taken out of the publication and put back, or its row filter or column list was changed",
             // One that we refuse is snapshotted afresh once it is mended.
-            None if capture.refused.iter().any(|refusal| refusal.table == table.name()) => return None,
-            None if inventory.ancestors(table).any(|above| memberships.contains_key(&above.oid)) => return None,
+            None if capture.refuses(&table.name()) || inventory.ancestors(table).any(answers_for_it) => return None,
             None => "was taken out of the publication",
         };
         Some((table.name(), format!("it {cause}, so some of its changes were not streamed")))
@@ -113,42 +137,70 @@ async fn amend(
     settings: &Settings,
     inventory: &Inventory,
     capture: &Capture<'_>,
+    narrowed: &BTreeSet<u32>,
 ) -> Result<(bool, Vec<Refusal>), Error> {
-    let drops = capture.surplus.iter().map(|table| settings.alter_publication(inventory, "DROP", table));
-    let adds = capture.missing.iter().map(|table| settings.alter_publication(inventory, "ADD", table));
-    let (drops, adds): (Vec<_>, Vec<_>) = (drops.collect(), adds.collect());
-    let (mut changed, mut failed) = (false, Vec::<Refusal>::new());
-    for (Action { table, sql, is_allowed }, is_needed) in drops
-        .iter()
-        .map(|drop| (drop, false))
-        .chain(capture.identities.iter().chain(&adds).map(|action| (action, true)))
-    {
-        // A table whose identity could not be set must not be published.
-        if failed.iter().any(|refusal| refusal.table == table.name()) {
-            continue;
+    let mut editor = Editor { connection, settings, inventory, changed: false };
+    let is_harmed = |table: &Listed| !inventory.leaves(table).all(Listed::has_identity);
+    let (mut failed, mut surplus) = (Vec::<Refusal>::new(), capture.surplus.clone());
+    let has_failed = |failed: &[Refusal], table: &Listed| failed.iter().any(|refusal| refusal.table == table.name());
+    for action @ Action { table, .. } in &capture.identities {
+        if !has_failed(&failed, table)
+            && let Some(refusal) = editor.run(action, TABLE_LOCK_WAIT).await?
+        {
+            failed.push(refusal);
+            surplus.extend((settings.manages(inventory) && table.is_listed() && is_harmed(table)).then_some(*table));
         }
-        // A waiting ALTER TABLE queues the application's queries behind it, so it waits only a moment.
+    }
+    for table in surplus {
+        let refusal = editor.run(&settings.alter_publication(inventory, "DROP", table), PUBLICATION_LOCK_WAIT).await?;
+        failed.extend(refusal.filter(|_| is_harmed(table)));
+    }
+    for &table in &capture.missing {
+        let action = settings.alter_publication(inventory, "ADD", table);
+        if narrowed.contains(&table.oid) {
+            let cause = "it had a row filter or column list, and adding it whole would send what those kept back. \
+                         Extend this statement with ones that suit its replica identity";
+            failed.push(Refusal { table: table.name(), cause: cause.into(), remedy: Some(action.sql) });
+        } else if !has_failed(&failed, table) {
+            failed.extend(editor.run(&action, PUBLICATION_LOCK_WAIT).await?);
+        }
+    }
+    Ok((editor.changed, failed))
+}
+
+struct Editor<'a> {
+    connection: &'a mut Connection,
+    settings: &'a Settings,
+    inventory: &'a Inventory,
+    changed: bool,
+}
+
+impl Editor<'_> {
+    /// Returns why the statement could not be run.
+    async fn run(
+        &mut self,
+        Action { table, sql, is_allowed }: &Action<'_>,
+        wait: &str,
+    ) -> Result<Option<Refusal>, Error> {
+        let limited = format!("SELECT set_config('lock_timeout', ({wait})::text, true); {sql}");
         let cause = match is_allowed {
-            false if inventory.is_standby => "the server is a standby, so this must be done on the primary".to_owned(),
-            false => "wakeline's role does not own what must be altered".to_owned(),
-            true => match connection.rows(&format!("SET LOCAL lock_timeout = '200ms'; {sql}")).await {
+            false if self.inventory.is_standby => "the server is a standby, so this must be done on the primary".into(),
+            false => "wakeline's role does not own what must be altered".into(),
+            true => match self.connection.rows(&limited).await {
                 Ok(_) => {
-                    tracing::info!(source = settings.name, "ran: {sql}");
-                    changed = true;
-                    continue;
+                    tracing::info!(source = self.settings.name, "ran: {sql}");
+                    self.changed = true;
+                    return Ok(None);
                 }
                 Err(error) if error.is(&[code::LOCK_NOT_AVAILABLE]) => {
-                    "it is locked just now, and will be tried again".to_owned()
+                    "it is locked just now, and will be tried again".into()
                 }
                 Err(error @ Error::Server { .. }) => error.to_string(),
                 Err(error) => return Err(error),
             },
         };
-        if is_needed || !inventory.leaves(table).all(has_identity) {
-            failed.push(Refusal { table: table.name(), cause, remedy: Some(sql.clone()) });
-        }
+        Ok(Some(Refusal { table: table.name(), cause, remedy: Some(sql.clone()) }))
     }
-    Ok((changed, failed))
 }
 
 /// New partitions that may have brought rows with them. Attaching one sends no events, and neither does detaching.
@@ -156,22 +208,22 @@ async fn refills(
     connection: &mut Connection,
     inventory: &Inventory,
     table: &Listed,
-    before: &[u32],
+    before: &BTreeMap<u32, String>,
 ) -> Result<Vec<(TableName, String)>, Error> {
-    let leaves: Vec<_> = inventory.leaves(table).collect();
-    if before.iter().any(|oid| leaves.iter().all(|leaf| leaf.oid != *oid)) {
+    let tree = inventory.tree(table);
+    let is_new = |part: &Listed| part.oid != table.oid && before.get(&part.oid) != part.attachment.as_ref();
+    if tree.iter().filter(|part| !is_new(part)).count() <= before.len() {
         tracing::warn!(table = %table.name(), "a partition was detached or dropped; PostgreSQL sends no deletes for its rows");
     }
+    let attached = tree.iter().filter(|part| is_new(part) && part.was_attached);
+    let leaves: BTreeSet<_> = attached.flat_map(|part| inventory.leaves(part)).map(|leaf| leaf.oid).collect();
     let mut refills = Vec::new();
-    // Rows with a key can be sent twice without harm, so for those even a table made and filled in one go is covered.
-    let may_bring_rows =
-        |leaf: &&&Listed| !before.contains(&leaf.oid) && (leaf.was_attached || !table.primary_key.is_empty());
-    for leaf in leaves.iter().filter(may_bring_rows) {
-        let is_empty = match connection.row(&format!("SELECT coalesce(pg_relation_size({}), 0) = 0", leaf.oid)).await {
+    for leaf in leaves {
+        let is_empty = match connection.row(&format!("SELECT coalesce(pg_relation_size({leaf}), 0) = 0")).await {
             Err(error) if error.is(&[code::LOCK_NOT_AVAILABLE]) => false,
             row => row?.flag(0),
         };
-        refills.extend((!is_empty).then(|| (table.name(), leaf.oid.to_string())));
+        refills.extend((!is_empty).then(|| (table.name(), leaf.to_string())));
     }
     Ok(refills)
 }

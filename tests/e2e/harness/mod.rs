@@ -1,5 +1,6 @@
 //! What the tests share: servers, a database each, the service, and ways to compare its output with the tables.
 
+mod capture;
 mod database;
 mod events;
 mod load;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use wakeline_services::{Kafka, PgVersion, Postgres};
 
+pub use capture::{leave_out, needs_version, statements_in};
 pub use database::Database;
 pub use events::{Events, Line};
 pub use load::Load;

@@ -78,7 +78,11 @@ impl Connection {
             let may_switch = matches!(info.ssl_mode, SslMode::Allow | SslMode::Prefer);
             match first {
                 Err(error) if may_switch && error.is(&[code::INVALID_AUTHORIZATION]) => {
-                    attempt(info, host, mode, !wants_tls).await.or(Err(error))
+                    match attempt(info, host, mode, !wants_tls).await {
+                        Err(second) if second.is(&[code::INVALID_AUTHORIZATION]) => Err(error),
+                        // This kind was admitted, so its failure is the one to mend.
+                        second => second,
+                    }
                 }
                 first => first,
             }
