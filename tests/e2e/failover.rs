@@ -22,7 +22,7 @@ fn a_failover_slot_carries_the_stream_across_a_promotion() {
     // Adopted, and so not a failover slot until wakeline makes it one.
     db.run_named("CREATE PUBLICATION $PUB FOR TABLE accounts");
     db.create_slot();
-    let standby = primary.standby(&[("hot_standby_feedback", "on")]);
+    let standby = primary.standby(&[("hot_standby_feedback", "on"), ("sync_replication_slots", "on")]);
     let promoted = db.at(&standby);
     let service = Service::new(&either(&db, &standby));
     assert_contains(&service.check().expect(0).stdout, "synchronized_standby_slots");
@@ -32,11 +32,9 @@ fn a_failover_slot_carries_the_stream_across_a_promotion() {
     service.wait_until_healthy();
 
     let load = Load::start(&db, &["accounts"], 200);
-    let mut syncing = promoted.client();
     wakeline_services::wait_until("the slot is synced", PATIENCE, || {
         db.run("SELECT pg_log_standby_snapshot()");
-        syncing.batch_execute("SELECT pg_sync_replication_slots()").ok()?;
-        (promoted.column("SELECT 1 FROM pg_replication_slots WHERE synced AND NOT temporary").len() == 1).then_some(())
+        promoted.column("SELECT 1 FROM pg_replication_slots WHERE synced AND NOT temporary").pop()
     });
     load.wait_for_commits(100);
     assert!(primary.stop("immediate", PATIENCE));

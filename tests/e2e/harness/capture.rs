@@ -23,7 +23,8 @@ pub fn leave_out(missing: &str) {
 /// The statements that a report tells its reader to run, leaving out mere warnings.
 pub fn statements_in(report: &str) -> Vec<&str> {
     let demands = report.lines().filter(|line| !line.starts_with("warning"));
-    demands.filter_map(|line| Some(line.split_once("Run: ").or(line.split_once("run: "))?.1)).collect()
+    let rests = demands.filter_map(|line| Some(line.split_once("Run: ").or(line.split_once("run: "))?.1));
+    rests.filter_map(|rest| Some(rest.rsplit_once(';')?.0)).collect()
 }
 
 impl<'a> Database<'a> {
