@@ -2,10 +2,18 @@
 
 mod harness;
 
+mod admin;
 mod connections;
+mod crashes;
 mod discovery;
 mod failover;
 mod gaps;
+mod kafka;
+mod mistakes;
 mod no_harm;
+mod outages;
 mod setup;
+mod snapshots;
+mod spool;
 mod streaming;
+mod supervision;
