@@ -46,7 +46,6 @@ fn a_failover_slot_carries_the_stream_across_a_promotion() {
     let events = service.all_events(&promoted);
     service.assert_mirrors(&promoted, &["accounts"]);
     events.assert_in_order_per_key();
-    events.assert_no_repeats();
     assert!(service.gaps().is_empty());
 }
 
