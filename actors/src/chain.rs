@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use std::time::Instant;
+
 use parking_lot::Mutex;
 
 use crate::assembler::{self, Assembler};
@@ -68,7 +70,8 @@ pub(crate) struct SinkState {
     pub window: Arc<Credits>,
     /// For batches read back from the spool.
     pub spool_credits: Arc<Credits>,
-    pub probed: AtomicBool,
+    /// What the probes know to be the latest time at which it answered. `None` before the first.
+    pub answered_after: Mutex<Option<Instant>>,
     pub unreachable: AtomicBool,
     pub blocked_publishers: AtomicUsize,
     /// The table that each topic belongs to.
@@ -87,7 +90,7 @@ impl SinkState {
             spool: Spool::open(store, &slot.spec.name, sink, cursor).await?,
             window: Credits::new(share / 4),
             spool_credits: Credits::new(share / 16),
-            probed: AtomicBool::new(false),
+            answered_after: Mutex::default(),
             unreachable: AtomicBool::new(false),
             blocked_publishers: AtomicUsize::new(0),
             topic_owners: Mutex::default(),

@@ -26,4 +26,4 @@ pub use engine::{Engine, Refusal, SourceHandle};
 pub use fault::{Fault, FaultKind};
 pub use publisher::Release;
 pub use spec::{GapPolicy, SinkSpec, SourceSpec, SupervisionSpec};
-pub use store::Store;
+pub use store::{Store, StoreLimits};

@@ -107,7 +107,7 @@ mod tests {
     #[test]
     fn a_shape_that_returns_is_a_new_version_but_a_replay_adds_none() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(folder.path(), 0).unwrap();
+        let store = Store::open(folder.path(), Default::default()).unwrap();
         let version = |column: &str, commit| {
             let columns = vec![Column::new(column, "text", ValueType::Text)];
             let table = Arc::new(Table { columns, ..Table::gaps() });

@@ -12,7 +12,7 @@ pub async fn drop(config: &Config, name: &str, confirmed: bool) -> Result<(), Fa
         Failure::Usage(format!("the config has no such source; it has {}", names.join(", ")))
     })?;
     // Opening it also proves that the service is not running.
-    let store = config.state_dir.exists().then(|| Store::open(&config.state_dir, 0)).transpose()?;
+    let store = config.state_dir.exists().then(|| Store::open(&config.state_dir, config.store)).transpose()?;
     let leftovers = Leftovers::find(&source.postgres).await?;
     let mut doomed = leftovers.describe();
     if store.as_ref().map(|store| store.memo(name)).transpose()?.flatten().is_some() {

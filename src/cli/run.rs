@@ -16,7 +16,7 @@ use crate::config::Config;
 pub async fn run(config: Config, once: bool) -> Result<(), Failure> {
     let mut signals =
         Signals::listen().map_err(|error| Failure::Runtime(format!("cannot listen for signals: {error}")))?;
-    let store = Store::open(&config.state_dir, config.min_free_disk)?;
+    let store = Store::open(&config.state_dir, config.store)?;
     let unusable = |error| {
         Failure::Runtime(format!(
             "cannot listen on {}: {error}. Stop what uses that port, or choose another with `listen` in [admin]",

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use toml::Spanned;
-use wakeline_actors::SupervisionSpec;
+use wakeline_actors::{StoreLimits, SupervisionSpec};
 
 pub use file::{LogFormat, LogLevel};
 pub use parse::nearest;
@@ -29,8 +29,7 @@ const MAX_FILE_BYTES: u64 = 4 * MIB;
 
 pub struct Config {
     pub state_dir: PathBuf,
-    pub memory_budget: usize,
-    pub min_free_disk: u64,
+    pub store: StoreLimits,
     pub shutdown_timeout: Duration,
     pub log_level: LogLevel,
     pub log_format: LogFormat,
@@ -84,8 +83,10 @@ impl Config {
         let seconds = |time: Option<values::Time>, default| time.map_or(Duration::from_secs(default), |time| time.0);
         Ok(Self {
             state_dir: base.join(file.state_dir.unwrap_or("state".into())),
-            memory_budget: file.memory_budget.map_or(64 * MIB, |size| size.get_ref().0) as usize,
-            min_free_disk: file.min_free_disk.map_or(256 * MIB, |size| size.0),
+            store: StoreLimits {
+                memory_budget: file.memory_budget.map_or(64 * MIB, |size| size.get_ref().0) as usize,
+                min_free_bytes: file.min_free_disk.map_or(256 * MIB, |size| size.0),
+            },
             shutdown_timeout: seconds(file.shutdown_timeout, 25),
             log_level: file.log.level.0,
             log_format: file.log.format.0,

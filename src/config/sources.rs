@@ -37,7 +37,7 @@ impl SourceConfig {
             name: self.name().to_owned(),
             source: Arc::new(Postgres::new(self.postgres.clone())),
             sinks: self.sinks.iter().map(|sink| sink.spec(self)).collect(),
-            memory: config.memory_budget / config.sources.len(),
+            memory: config.store.memory_budget / config.sources.len(),
             initial_snapshot: self.initial_snapshot,
             snapshot_threads: self.snapshot_threads,
             snapshot_rate: self.snapshot_rate,

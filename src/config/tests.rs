@@ -19,7 +19,7 @@ fn mistake(text: &str) -> String {
 #[test]
 fn only_the_addresses_are_required() {
     let config = load(MINIMAL).unwrap();
-    assert_eq!((config.state_dir, config.memory_budget), ("/etc/wakeline/state".into(), 64 << 20));
+    assert_eq!((config.state_dir, config.store.memory_budget), ("/etc/wakeline/state".into(), 64 << 20));
     assert_eq!(config.listen.to_string(), "127.0.0.1:8686");
     let source = &config.sources[0];
     assert_eq!((&*source.postgres.slot, &*source.postgres.publication), ("wakeline_shop", "wakeline_shop"));

@@ -147,5 +147,5 @@ fn a_nearly_full_disk_stops_the_reading_and_drops_nothing() {
     service.kill();
     service.configure(&config("", "decimals = 'string'"));
     service.once().expect(0);
-    assert_eq!(service.events().iter().map(|event| &event.value["after"]["n"]).collect::<Vec<_>>(), ["NaN", "2.00"]);
+    assert_eq!(service.events().iter().map(|event| &event.value["after"]["n"]).collect::<Vec<_>>(), ["NAN", "2.00"]);
 }

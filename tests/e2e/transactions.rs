@@ -197,3 +197,21 @@ fn messages_arrive_once_and_in_order_across_restarts() {
         assert_eq!(record["value"]["message"], json!({"prefix": "a", "content": "AP8="}));
     });
 }
+
+#[test]
+fn a_transaction_that_the_server_cannot_stream_arrives_after_its_commit() {
+    on_every_version(|postgres| {
+        let db = streaming(postgres, "");
+        let service = Service::start(&db.to_file(""));
+        let undone = format!("SAVEPOINT s; ALTER TABLE ev ADD undone int; {} ROLLBACK TO s;", fill(1001, 3000));
+        let altered =
+            format!("ALTER TABLE ev ADD note text DEFAULT 'n'; {} ALTER TABLE ev DROP note;", fill(2001, 2001));
+        db.run(&format!(
+            "BEGIN; {} {undone} {} {altered} {} COMMIT",
+            fill(1, 1000),
+            fill(1001, 2000),
+            fill(2002, 3000)
+        ));
+        assert_eq!(ids(&service.all_events(&db)), Vec::from_iter(1..=3000));
+    });
+}

@@ -15,7 +15,7 @@ use crate::publisher::{self, Publisher, Release, Work};
 use crate::runtime::{Address, Reply};
 use crate::store::Writes;
 
-const PROBE_INTERVAL: Duration = Duration::from_secs(3);
+const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 
 struct Route {
     /// The sink has everything before this from an earlier generation.
@@ -134,11 +134,16 @@ impl Router {
 
 async fn probe(chain: Arc<Chain>, sink: usize) -> Result<(), Fault> {
     let (state, subject) = (&chain.sinks[sink], format!("sink {}", chain.spec.sinks[sink].name));
+    let mut previous = Instant::now();
     loop {
         let fault = state.connection.probe().await.err();
         state.unreachable.store(fault.is_some(), Relaxed);
+        // A probe may vouch for the sink by a delivery since the previous one.
+        let since = std::mem::replace(&mut previous, Instant::now());
+        if fault.is_none() {
+            *state.answered_after.lock() = Some(since);
+        }
         chain.live.problem(&subject, fault);
-        state.probed.store(true, Relaxed);
         tokio::time::sleep(PROBE_INTERVAL).await;
     }
 }

@@ -19,7 +19,7 @@ impl SourceHandle {
         let chain = self.chain();
         let (flow, problems) = chain.as_deref().map(|chain| (flow(chain), problems(chain))).unwrap_or_default();
         let sinks_answered =
-            chain.as_ref().is_some_and(|chain| chain.sinks.iter().all(|sink| sink.probed.load(Relaxed)));
+            chain.as_ref().is_some_and(|chain| chain.sinks.iter().all(|sink| sink.answered_after.lock().is_some()));
         let is_spooling = flow.sinks.iter().any(|sink| sink.spooled_events > 0);
         let health = match state {
             Phase::Halted | Phase::Stopped => Health::Stopped,

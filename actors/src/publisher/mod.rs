@@ -300,7 +300,7 @@ impl Publisher {
         self.spooling &= self.blocked || !self.unloaded.is_empty();
         let Some(oldest) = self.started.iter().chain(&self.waiting).find_map(Task::arrived) else { return Ok(()) };
         let is_late = self.spooling || oldest.elapsed() > self.chain.spec.blocked_after;
-        let is_due = (is_late && (self.holds_others_up() || self.chain.retains_too_much()))
+        let is_due = (is_late && (self.holds_others_up(oldest) || self.chain.retains_too_much()))
             || (self.draining && (self.in_trouble() || !self.unloaded.is_empty()));
         if !is_due || !self.chain.has_disk_room() {
             return Ok(());
@@ -322,10 +322,10 @@ impl Publisher {
     }
 
     /// Whether another sink, or another topic of this one, could go on if this Publisher gave back its credits.
-    fn holds_others_up(&self) -> bool {
+    fn holds_others_up(&self, waiting_since: Instant) -> bool {
         self.chain.sinks.iter().enumerate().any(|(index, sink)| {
             let could_go_on = if index == self.sink {
-                self.opener.topic().is_some()
+                self.opener.topic().is_some() && *sink.answered_after.lock() > Some(waiting_since)
             } else {
                 sink.blocked_publishers.load(Relaxed) == 0
             };

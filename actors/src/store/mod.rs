@@ -35,6 +35,14 @@ pub(crate) enum Durability {
     Scratch,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct StoreLimits {
+    /// The whole process's, of which the write buffers take a quarter.
+    pub memory_budget: usize,
+    /// Batches are no longer written once the disk has less.
+    pub min_free_bytes: u64,
+}
+
 struct Database {
     db: DB,
     folder: PathBuf,
@@ -51,8 +59,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// Opens or creates the state. Batches are no longer written once the disk has under `min_free_bytes`.
-    pub fn open(folder: &Path, min_free_bytes: u64) -> Result<Self, Fault> {
+    /// Opens or creates the state.
+    pub fn open(folder: &Path, limits: StoreLimits) -> Result<Self, Fault> {
         let shown = folder.display();
         // It holds rows, so it is private.
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| {
@@ -60,7 +68,7 @@ impl Store {
                 "cannot create the state folder {shown}: {error}. Point `state_dir` at a writable folder"
             ))
         })?;
-        let (values, batches) = options();
+        let (values, batches) = options(limits.memory_budget);
         let families = [(rocksdb::DEFAULT_COLUMN_FAMILY_NAME, values.clone()), (BATCHES, batches)];
         let db = DB::open_cf_with_opts(&values, folder, families).map_err(|error| {
             Fault::definite(if error.as_ref().contains("While lock file") {
@@ -69,8 +77,12 @@ impl Store {
                 format!("cannot open the state folder {shown}: {error}. Check `state_dir`, its permissions and its disk")
             })
         })?;
-        let database =
-            Database { db, folder: folder.to_owned(), min_free_bytes, reclaim_is_due: AtomicBool::new(false) };
+        let database = Database {
+            db,
+            folder: folder.to_owned(),
+            min_free_bytes: limits.min_free_bytes,
+            reclaim_is_due: AtomicBool::new(false),
+        };
         let store = Self { database: Arc::new(database), revoked: Arc::default(), writing: Arc::default() };
         match store.get::<u32>(&Key::format_version())? {
             Some(FORMAT_VERSION) => {}
@@ -244,7 +256,7 @@ impl Store {
 }
 
 /// Sized for a few small values and for queues that are written and read once.
-fn options() -> (Options, Options) {
+fn options(memory_budget: usize) -> (Options, Options) {
     let mut table = BlockBasedOptions::default();
     table.set_block_cache(&Cache::new_lru_cache(2 * MIB));
     let mut values = Options::default();
@@ -262,7 +274,7 @@ fn options() -> (Options, Options) {
 
     // Blob files keep compaction from copying the batches.
     let mut batches = values.clone();
-    batches.set_write_buffer_size(8 * MIB);
+    batches.set_write_buffer_size((memory_budget / 8).clamp(MIB, 64 * MIB));
     batches.set_enable_blob_files(true);
     batches.set_min_blob_size(4096);
     (values, batches)
@@ -281,15 +293,16 @@ mod tests {
     #[test]
     fn a_newer_format_is_refused() {
         let folder = tempfile::tempdir().unwrap();
-        put(&Store::open(folder.path(), 0).unwrap(), Key::format_version(), FORMAT_VERSION + 1).unwrap();
-        let fault = Store::open(folder.path(), 0).err().unwrap();
+        put(&Store::open(folder.path(), StoreLimits::default()).unwrap(), Key::format_version(), FORMAT_VERSION + 1)
+            .unwrap();
+        let fault = Store::open(folder.path(), StoreLimits::default()).err().unwrap();
         assert!(fault.message.contains("Run the newer wakeline"), "{fault}");
     }
 
     #[test]
     fn a_revoked_lease_writes_nothing() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(folder.path(), 0).unwrap();
+        let store = Store::open(folder.path(), StoreLimits::default()).unwrap();
         let (old, new, key) = (store.lease(), store.lease(), Key::new("shop", Kind::Memo));
         old.revoke();
         put(&new, key.clone(), 2).unwrap();
@@ -300,7 +313,7 @@ mod tests {
     #[test]
     fn forgetting_a_source_spares_one_whose_name_starts_alike() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(folder.path(), 0).unwrap();
+        let store = Store::open(folder.path(), StoreLimits::default()).unwrap();
         let cursors = |source| Key::new(source, Kind::Cursor);
         put(&store, cursors("shop").text("a"), 1).unwrap();
         put(&store, cursors("shop2").text("a"), 2).unwrap();

@@ -103,9 +103,8 @@ pub async fn connect(source: &Postgres, resume: Resume) -> Result<Session, Fault
     };
     let log_end = visible_end(&mut *pool.get().await?).await?;
     source.reader.store(replication.process_id, Relaxed);
-    source.skipped_by_server.lock().take();
-    let (log, link) =
-        stream::start(database.clone(), replication, start, confirmed, source.skipped_by_server.clone()).await?;
+    source.lessons.skipped.lock().take();
+    let (log, link) = stream::start(database.clone(), replication, start, confirmed, source.lessons.clone()).await?;
     let tables = Arc::new(super::tables::TableReads(database));
     Ok(Session { start, confirmed, gap: gap.map(|gap| gap.reason), log_end, survey, seam, log, link, tables })
 }
@@ -130,7 +129,7 @@ fn find_gap(
         Some(_) if stamp.is_none() => {
             Some(format!("the publication {publication} does not exist, so the slot {name} cannot be read"))
         }
-        Some(_) => source.skipped_by_server.lock().clone(),
+        Some(_) => source.lessons.skipped.lock().clone(),
     };
     // Another server numbers its publication differently, whatever it holds.
     let known = known.filter(|_| diverged.is_none());

@@ -67,12 +67,12 @@ pub struct Postgres {
     settings: Arc<Settings>,
     /// The server process that streamed to us last.
     reader: AtomicU32,
-    skipped_by_server: stream::SkippedByServer,
+    lessons: Arc<stream::Lessons>,
 }
 
 impl Postgres {
     pub fn new(settings: Arc<Settings>) -> Self {
-        Self { settings, reader: AtomicU32::new(0), skipped_by_server: Arc::default() }
+        Self { settings, reader: AtomicU32::new(0), lessons: Arc::default() }
     }
 }
 

@@ -5,7 +5,7 @@ mod pacing;
 mod pgoutput;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -32,15 +32,22 @@ const LONG_VISIBILITY_WAIT: Duration = Duration::from_secs(10);
 const FAR_BEHIND_US: i64 = 200_000;
 const FAR_BEHIND_BYTES: u64 = 4 << 20;
 
-/// Why the server could not send some of the log. The next connection treats it as a gap.
-pub type SkippedByServer = Arc<Mutex<Option<String>>>;
+/// What one stream has found out for the next connection.
+#[derive(Default)]
+pub struct Lessons {
+    /// Why the server could not send some of the log, which is a gap.
+    pub skipped: Mutex<Option<String>>,
+    /// PostgreSQL cannot stream an open transaction that undoes an ALTER and alters that table again, but it can send
+    /// it whole after its commit. So after an internal error, open transactions are left to the server.
+    streaming_fails: AtomicBool,
+}
 
 pub async fn start(
     database: Arc<Database>,
     mut replication: Connection,
     start: u64,
     confirmed: u64,
-    skipped: SkippedByServer,
+    lessons: Arc<Lessons>,
 ) -> Result<(Box<dyn Log>, Arc<dyn Link>), Fault> {
     let settings = &database.settings;
     // With no time-out the server would not speak at all while it decodes a long run of other tables' changes.
@@ -50,14 +57,16 @@ pub async fn start(
                    SELECT setting FROM pg_settings WHERE name = 'wal_sender_timeout'";
     let deadline = Duration::from_millis(replication.row(timeout).await?.get(0)?).max(5 * READ_TURN);
     // A streamed message names only its top transaction, so one that a savepoint undid could not be told apart.
-    let extra = if settings.messages { "messages 'on'" } else { "streaming 'on'" };
+    let (messages, streaming) = (settings.messages, !settings.messages && !lessons.streaming_fails.load(Relaxed));
     let command = format!(
-        "START_REPLICATION SLOT {} LOGICAL {} (proto_version '2', publication_names {}, {extra})",
+        "START_REPLICATION SLOT {} LOGICAL {} (proto_version '2', publication_names {}, \
+         messages '{messages}', streaming '{streaming}')",
         quote_name(&settings.slot),
         Lsn(start),
         quote_text(&quote_name(&settings.publication)),
     );
-    replication.start_copy(&command).await?;
+    replication.send_query(&command).await?;
+    replication.answer(|_, _| Ok(())).await?;
 
     let pacer = Pacer::new(replication.tcp.filter(|_| settings.pacing));
     let (socket, writer) = tokio::io::split(replication.socket);
@@ -72,7 +81,7 @@ pub async fn start(
         pacer,
         deadline,
         silence: Duration::ZERO,
-        skipped,
+        lessons,
     };
     Ok((Box::new(reader), feedback))
 }
@@ -87,7 +96,7 @@ struct Reader {
     deadline: Duration,
     /// Counts only the time spent listening.
     silence: Duration,
-    skipped: SkippedByServer,
+    lessons: Arc<Lessons>,
 }
 
 #[async_trait]
@@ -155,8 +164,9 @@ impl Reader {
                     if error.is(&[if tag == b'E' { code::UNDEFINED_OBJECT } else { code::WRONG_STATE }]) {
                         let reason =
                             format!("the slot holds changes from before its publication was created ({error})");
-                        return Err(Fault::transient(self.skipped.lock().insert(reason).clone()));
+                        return Err(Fault::transient(self.lessons.skipped.lock().insert(reason).clone()));
                     } else if tag == b'E' {
+                        self.lessons.streaming_fails.fetch_or(error.is(&[code::INTERNAL]), Relaxed);
                         return Err(error.into());
                     }
                 }

@@ -171,7 +171,8 @@ impl Plan for TablePlan {
             None => visible_end(&mut connection).await?,
         };
         drop(connection);
-        reader.start_copy(&format!("COPY ({select}) TO STDOUT; COMMIT")).await?;
+        // The answer comes only with the first rows, and the wait for those must be able to give way too.
+        reader.send_query(&format!("COPY ({select}) TO STDOUT; COMMIT")).await?;
         let obstructs = Box::pin(obstructs(pool.clone(), reader.process_id));
         Ok(Some(Chunk {
             after,

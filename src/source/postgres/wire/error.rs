@@ -18,6 +18,7 @@ pub mod code {
     pub const WRONG_STATE: &str = "55000";
     pub const LOCK_NOT_AVAILABLE: &str = "55P03";
     pub const CANCELLED: &str = "57014";
+    pub const INTERNAL: &str = "XX000";
 }
 
 #[derive(Debug)]

@@ -113,7 +113,7 @@ impl Connection {
 
     /// Runs one or more statements, and returns the rows of the last that has any.
     pub async fn rows(&mut self, sql: &str) -> Result<Vec<Row>, Error> {
-        self.send(|out| frontend::query(sql, out)).await?;
+        self.send_query(sql).await?;
         self.collect().await
     }
 
@@ -147,10 +147,9 @@ impl Connection {
         .await
     }
 
-    /// Runs a statement that starts a COPY or a replication stream.
-    pub async fn start_copy(&mut self, sql: &str) -> Result<(), Error> {
-        self.send(|out| frontend::query(sql, out)).await?;
-        self.answer(|_, _| Ok(())).await
+    /// Does not wait for the answer.
+    pub async fn send_query(&mut self, sql: &str) -> Result<(), Error> {
+        self.send(|out| frontend::query(sql, out)).await
     }
 
     async fn collect(&mut self) -> Result<Vec<Row>, Error> {
@@ -169,7 +168,7 @@ impl Connection {
         Ok(rows)
     }
 
-    /// Reads until the server is ready again or starts to copy. Passes on each row (`D`) and each start of rows (`T`).
+    /// Reads until the server is ready again or starts to stream. Passes on each row (`D`) and each start of rows (`T`).
     pub async fn answer(
         &mut self,
         mut on_row: impl FnMut(u8, &[Option<&[u8]>]) -> Result<(), Error>,
@@ -190,7 +189,7 @@ impl Connection {
                     on_row(tag, &(0..fields.u16()?).map(|_| fields.counted()).collect::<Result<Vec<_>, _>>()?)?
                 }
                 b'E' => failure = Some(Error::from_fields(body)),
-                b'H' | b'W' => return Ok(()),
+                b'W' => return Ok(()),
                 b'Z' => {
                     self.is_idle = body == b"I";
                     return failure.map_or(Ok(()), Err);
