@@ -3,15 +3,49 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use async_trait::async_trait;
+
+use crate::Fault;
 use crate::model::{Event, Table};
 
 /// A wire format, set up for one sink.
 pub trait Format: Send + Sync {
-    /// Compiles the encoder for one version of a table.
-    fn encoder(&self, table: &Arc<Table>) -> Box<dyn Encoder>;
+    /// Compiles the encoder for one version of a table. `ids` are those of its [`Format::wire_schemas`], in order.
+    fn encoder(&self, table: &Arc<Table>, ids: &[u32]) -> Box<dyn Encoder>;
+
+    /// The schemas that must be registered before the table's first record goes to `topic`.
+    fn wire_schemas(&self, _table: &Table, _topic: &str) -> Vec<WireSchema> {
+        Vec::new()
+    }
+
+    /// Equal for two tables exactly if equal key values give equal key bytes. It is stored, so it must not change
+    /// from one release to the next unless those bytes do.
+    fn key_signature(&self, table: &Table) -> String;
+
+    /// Why a consumer that was built for `reader` could not decode what is written for `writer`, column by column.
+    fn unreadable(&self, _reader: &Table, _writer: &Table) -> Vec<(String, String)> {
+        Vec::new()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct WireSchema {
+    pub subject: String,
+    pub text: String,
+}
+
+/// Gives schemas the ids that records carry.
+#[async_trait]
+pub trait Registrar: Send + Sync {
+    /// Names the registry, if its ids may be remembered and used while it cannot be reached.
+    fn cache_name(&self) -> Option<String>;
+
+    /// Returns once consumers can look the id up. A fault is retried; a refusal holds the table.
+    async fn register(&self, schema: &WireSchema) -> Result<Result<u32, Undeliverable>, Fault>;
 }
 
 pub trait Encoder {
+    /// A null in a column that is not nullable may be refused: the caller then compiles one for which all are.
     /// Appends the event's records. After an error the caller discards whatever was appended.
     fn encode(&mut self, event: Event<'_>, out: &mut Records) -> Result<(), Undeliverable>;
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::Format;
+use crate::format::{Format, Registrar};
 use crate::model::{Operation, TableName};
 use crate::sink::Sink;
 use crate::source::Source;
@@ -45,6 +45,8 @@ pub struct SinkSpec {
     pub name: String,
     pub sink: Box<dyn Sink>,
     pub format: Box<dyn Format>,
+    /// Needed if the format has wire schemas.
+    pub registrar: Option<Arc<dyn Registrar>>,
     pub topic: TopicNamer,
 }
 

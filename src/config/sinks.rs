@@ -52,6 +52,7 @@ impl SinkConfig {
             name: self.name.clone(),
             sink,
             format,
+            registrar: None,
             topic: Box::new(move |table| topic::name(&prefix, &topics, table)),
         }
     }

@@ -168,3 +168,7 @@ pub fn push_records(
         out.records.push(Record { key, value: None, headers, broadcast });
     }
 }
+
+pub fn key_names(table: &Table) -> String {
+    table.key.iter().map(|&column| json::string(&table.columns[column].name)).collect()
+}

@@ -17,14 +17,24 @@ pub enum Operation {
     Message,
     /// The after image is a row of [`Table::gaps`].
     Gap,
+    /// The after image is a row of [`Table::schema_changes`].
+    SchemaChange,
 }
 
 impl Operation {
-    pub const ALL: [Self; 7] =
-        [Self::Insert, Self::Update, Self::Delete, Self::Truncate, Self::Snapshot, Self::Message, Self::Gap];
+    pub const ALL: [Self; 8] = [
+        Self::Insert,
+        Self::Update,
+        Self::Delete,
+        Self::Truncate,
+        Self::Snapshot,
+        Self::Message,
+        Self::Gap,
+        Self::SchemaChange,
+    ];
 
     pub const fn name(self) -> &'static str {
-        ["insert", "update", "delete", "truncate", "snapshot", "message", "gap"][self as usize]
+        ["insert", "update", "delete", "truncate", "snapshot", "message", "gap", "schema_change"][self as usize]
     }
 }
 

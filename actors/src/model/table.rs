@@ -28,6 +28,7 @@ pub enum TableKind {
     Rows,
     Messages,
     Gaps,
+    SchemaChanges,
 }
 
 /// One shape of a table.
@@ -66,6 +67,24 @@ impl Table {
     pub fn gaps() -> Self {
         let columns = ["source", "table", "reason", "action"].map(|name| (name, ValueType::Text));
         Self::side_stream("_gaps", TableKind::Gaps, &columns)
+    }
+
+    /// The side stream that announces each new version of a table, keyed by that table.
+    pub fn schema_changes() -> Self {
+        use ValueType::{Bool, Json, Text};
+        let columns = [
+            ("table", Text),
+            ("source", Text),
+            ("oldSchemaVersionId", Text),
+            ("newSchemaVersionId", Text),
+            ("changes", Json),
+            ("verdict", Text),
+            ("action", Text),
+            ("mayHaveAlteredRows", Bool),
+            ("advice", Text),
+            ("ddl", Text),
+        ];
+        Self::side_stream("_schema_changes", TableKind::SchemaChanges, &columns)
     }
 
     fn side_stream(name: &str, kind: TableKind, columns: &[(&str, ValueType)]) -> Self {

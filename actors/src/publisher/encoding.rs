@@ -95,7 +95,7 @@ impl Encoders {
                 [("source", self.spec.name.clone()), ("sink", sink.name.clone()), ("table", table.name.to_string())];
             let compiled = Compiled {
                 table: table.clone(),
-                encoder: sink.format.encoder(table),
+                encoder: sink.format.encoder(table, &[]),
                 topic: (sink.topic)(&table.name).into(),
                 metrics: Arc::new(TableMetrics { labels, events: Default::default() }),
             };

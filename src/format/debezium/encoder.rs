@@ -74,7 +74,7 @@ impl DebeziumEncoder {
             Operation::Truncate => self.write_change(out, event, b't', now_us),
             Operation::Snapshot => self.write_change(out, event, b'r', now_us),
             Operation::Message => self.write_message(out, event, now_us),
-            Operation::Gap => unreachable!("the gaps table has a native encoder"),
+            Operation::Gap | Operation::SchemaChange => unreachable!("their tables have native encoders"),
         }?;
         if self.schemas.is_some() {
             out.push(b'}');

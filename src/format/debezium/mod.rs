@@ -101,13 +101,17 @@ impl Debezium {
 }
 
 impl Format for Debezium {
-    fn encoder(&self, table: &Arc<Table>) -> Box<dyn Encoder> {
+    fn key_signature(&self, table: &Table) -> String {
+        super::rows::key_names(table)
+    }
+
+    fn encoder(&self, table: &Arc<Table>, ids: &[u32]) -> Box<dyn Encoder> {
         match table.kind {
             TableKind::Rows | TableKind::Messages => {
                 Box::new(encoder::DebeziumEncoder::new(table, &self.options, &self.origin))
             }
-            // Debezium has no form for a gap.
-            TableKind::Gaps => Native::new(false).encoder(table),
+            // Debezium has no form for these.
+            TableKind::Gaps | TableKind::SchemaChanges => Native::new(false).encoder(table, ids),
         }
     }
 }

@@ -25,7 +25,11 @@ impl Native {
 }
 
 impl Format for Native {
-    fn encoder(&self, table: &Arc<Table>) -> Box<dyn Encoder> {
+    fn key_signature(&self, table: &Table) -> String {
+        rows::key_names(table)
+    }
+
+    fn encoder(&self, table: &Arc<Table>, _ids: &[u32]) -> Box<dyn Encoder> {
         let source_table = json::string(&table.name.to_string());
         let version_id = (table.kind == TableKind::Rows).then(|| format!("{}:v{}", table.name, table.version));
         let version_json = version_id.as_deref().map_or_else(|| "null".into(), json::string);
@@ -50,6 +54,7 @@ fn name(operation: Operation) -> &'static str {
         Operation::Snapshot => "SNAPSHOT",
         Operation::Message => "MESSAGE",
         Operation::Gap => "GAP_DETECTED",
+        Operation::SchemaChange => "SCHEMA_CHANGE",
     }
 }
 
