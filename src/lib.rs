@@ -4,5 +4,6 @@ pub mod admin;
 pub mod cli;
 pub mod config;
 pub mod format;
+pub mod registry;
 pub mod sink;
 pub mod source;

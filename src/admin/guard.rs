@@ -1,4 +1,4 @@
-//! Who may use the admin API.
+//! Who may use the admin API and the built-in schema registry.
 //!
 //! A loopback listener is reachable from any web page that the operator has open. A page's requests to it carry the
 //! page's `Origin`, or, if its name was made to resolve to loopback, that name as their `Host`. Both are refused.
@@ -6,21 +6,20 @@
 use std::net::IpAddr;
 
 use actix_web::http::StatusCode;
-use actix_web::http::header::{AUTHORIZATION, HOST, HeaderMap, ORIGIN};
+use actix_web::http::header::{AUTHORIZATION, HOST, HeaderMap, HeaderName, ORIGIN};
 use openssl::sha::sha256;
 
 use super::ApiError;
 
 #[derive(Clone)]
-pub struct Guard {
+pub(super) struct Guard {
     pub token: Option<String>,
     pub is_loopback: bool,
 }
 
 impl Guard {
     pub fn admit(&self, path: &str, headers: &HeaderMap) -> Result<(), ApiError> {
-        let header = |name| headers.get(name).map(|value| value.to_str().unwrap_or(""));
-        let offered = header(AUTHORIZATION)
+        let offered = header(headers, AUTHORIZATION)
             .and_then(|value| value.split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         if let (Some(token), Some((_, offered))) = (&self.token, offered)
@@ -29,10 +28,7 @@ impl Guard {
         {
             return Ok(());
         }
-        let host = header(HOST);
-        let foreign_origin =
-            header(ORIGIN).is_some_and(|origin| origin.strip_prefix("http://") != Some(host.unwrap_or("")));
-        if foreign_origin || (self.is_loopback && !host.is_none_or(names_loopback)) {
+        if is_foreign(headers, self.is_loopback) {
             return Err(ApiError(
                 StatusCode::FORBIDDEN,
                 "this request's Origin or Host is foreign. Use 127.0.0.1 or localhost, or send the token".into(),
@@ -49,7 +45,18 @@ impl Guard {
     }
 }
 
-fn names_loopback(host: &str) -> bool {
+/// Whether the request may come from a web page of another site.
+pub fn is_foreign(headers: &HeaderMap, listens_on_loopback: bool) -> bool {
+    let host = header(headers, HOST);
+    header(headers, ORIGIN).is_some_and(|origin| origin.strip_prefix("http://") != Some(host.unwrap_or("")))
+        || (listens_on_loopback && !host.is_none_or(names_loopback))
+}
+
+fn header(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or(""))
+}
+
+pub fn names_loopback(host: &str) -> bool {
     let name = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
     name.eq_ignore_ascii_case("localhost")
         || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())

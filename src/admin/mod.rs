@@ -1,6 +1,6 @@
 //! The admin API. `docs/operations.md` describes each endpoint.
 
-mod guard;
+pub mod guard;
 pub mod prometheus;
 pub mod requests;
 pub mod views;

@@ -6,7 +6,8 @@ use wakeline_actors::Fault;
 use wakeline_actors::sink::Sink;
 
 use super::{Failure, terminal};
-use crate::config::{Config, Destination, check_writable};
+use crate::config::{Config, Destination, RegistryConfig, check_writable};
+use crate::registry::{builtin, external};
 use crate::sink::{file, kafka};
 use crate::source::{Finding, Severity, postgres};
 
@@ -31,6 +32,13 @@ pub async fn check(config: &Config, offline: bool) -> Result<(), Failure> {
                 };
                 errors += show(&format!("sink {}", sink.name), &[finding]);
             }
+        }
+        if let Some(registry) = &config.registry {
+            let findings = match registry {
+                RegistryConfig::BuiltIn(settings) => builtin::check(settings.clone()).await,
+                RegistryConfig::External(settings) => external::check(settings).await,
+            };
+            errors += show("registry", &findings.unwrap_or_else(|fault| vec![Severity::Error.finding(fault.message)]));
         }
     }
     match errors {

@@ -1,34 +1,33 @@
 //! `wakeline run`
 
 use std::collections::HashMap;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use wakeline_actors::format::Registrar;
 use wakeline_actors::status::{BreakerState, Phase, SourceReport};
-use wakeline_actors::{Engine, FaultKind, SourceHandle, Store};
+use wakeline_actors::{Engine, FaultKind, SourceHandle, SourceSpec, Store};
 
 use super::Failure;
 use crate::admin::{self, Admin};
-use crate::config::Config;
+use crate::config::{Config, RegistryConfig, SourceConfig};
+use crate::registry::builtin::{self, BuiltIn};
+use crate::registry::external::External;
 
 pub async fn run(config: Config, once: bool) -> Result<(), Failure> {
     let mut signals =
         Signals::listen().map_err(|error| Failure::Runtime(format!("cannot listen for signals: {error}")))?;
     let store = Store::open(&config.state_dir, config.store)?;
-    let unusable = |error| {
-        Failure::Runtime(format!(
-            "cannot listen on {}: {error}. Stop what uses that port, or choose another with `listen` in [admin]",
-            config.listen
-        ))
-    };
+    let unusable = |error| cannot_listen(config.listen, "admin", error);
     let listener = TcpListener::bind(config.listen).map_err(unusable)?;
     let address = listener.local_addr().map_err(unusable)?;
     tracing::info!(admin = %format_args!("http://{address}"), "wakeline {} is starting", env!("CARGO_PKG_VERSION"));
 
     let metrics = admin::prometheus::install();
-    let sources = config.sources.iter().map(|source| source.spec(&config)).collect();
+    let registrar = config.registry.as_ref().map(|registry| start_registry(registry, once)).transpose()?;
+    let sources = config.sources.iter().map(|source| spec(source, &config, &registrar)).collect();
     let engine = Arc::new(Engine::start(store, sources, config.supervision));
     let admin = Admin { engine: engine.clone(), metrics, shutdown_timeout: config.shutdown_timeout };
     actix::spawn(admin::serve(admin, listener, config.token.clone()).map_err(unusable)?);
@@ -46,6 +45,37 @@ pub async fn run(config: Config, once: bool) -> Result<(), Failure> {
         () = signals.next() => failures.push("stopped at once. Some changes may be sent again".into()),
     }
     if failures.is_empty() { Ok(()) } else { Err(Failure::Runtime(failures.join("\n"))) }
+}
+
+fn cannot_listen(address: SocketAddr, section: &str, error: std::io::Error) -> Failure {
+    Failure::Runtime(format!(
+        "cannot listen on {address}: {error}. Stop what uses that port, or choose another with `listen` in [{section}]"
+    ))
+}
+
+fn start_registry(config: &RegistryConfig, once: bool) -> Result<Arc<dyn Registrar>, Failure> {
+    match config {
+        RegistryConfig::External(settings) => Ok(Arc::new(External::new(settings))),
+        // Nobody could rely on a listener that is about to go.
+        RegistryConfig::BuiltIn(settings) if once => Ok(Arc::new(BuiltIn::start(settings.clone()))),
+        RegistryConfig::BuiltIn(settings) => {
+            let unusable = |error| cannot_listen(settings.listen, "registry", error);
+            let listener = TcpListener::bind(settings.listen).map_err(unusable)?;
+            let address = listener.local_addr().map_err(unusable)?;
+            tracing::info!(registry = %format_args!("http://{address}"), "serving the schemas in {}", settings.topic);
+            let registry = Arc::new(BuiltIn::start(settings.clone()));
+            actix::spawn(builtin::serve(registry.clone(), listener).map_err(unusable)?);
+            Ok(registry)
+        }
+    }
+}
+
+fn spec(source: &SourceConfig, config: &Config, registrar: &Option<Arc<dyn Registrar>>) -> SourceSpec {
+    let mut spec = source.spec(config);
+    for (sink, _) in spec.sinks.iter_mut().zip(&source.sinks).filter(|(_, sink)| sink.is_avro) {
+        sink.registrar = registrar.clone();
+    }
+    spec
 }
 
 struct Signals([Signal; 3]);

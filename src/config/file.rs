@@ -23,6 +23,8 @@ pub struct File {
     #[serde(default)]
     pub admin: Admin,
     #[serde(default)]
+    pub registry: Registry,
+    #[serde(default)]
     pub supervision: Supervision,
     #[serde(default)]
     pub sources: BTreeMap<Spanned<String>, Source>,
@@ -42,6 +44,18 @@ pub struct Log {
 pub struct Admin {
     pub listen: Option<Spanned<String>>,
     pub token: Option<Spanned<Secret>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Registry {
+    pub listen: Option<Spanned<String>>,
+    pub topic: Option<Spanned<String>>,
+
+    pub url: Option<Spanned<Secret>>,
+    pub username: Option<Spanned<Secret>>,
+    pub password: Option<Spanned<Secret>>,
+    pub ca_file: Option<Spanned<PathBuf>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -93,8 +107,7 @@ pub struct Sink {
     pub topics: Option<Spanned<Dotted>>,
     #[serde(default)]
     pub format: Choice<FormatName>,
-    #[serde(default, rename = "encoding")]
-    _encoding: Choice<Encoding>,
+    pub encoding: Option<Spanned<Choice<Encoding>>>,
     #[serde(default, rename = "delivery")]
     _delivery: Choice<Delivery>,
 
@@ -134,7 +147,7 @@ choices! {
     Pacing { Auto, Off }
     SinkKind { Kafka, File, Stdout }
     FormatName { Native, Debezium }
-    Encoding { Json }
+    Encoding { Json, Avro }
     Delivery { AtLeastOnce }
     Compression { Lz4, None, Gzip, Snappy, Zstd }
 }

@@ -1,7 +1,17 @@
 //! The config file, checked whole and with every default filled in.
 
+/// A key that has no effect where it stands is a misunderstanding, so it is refused rather than ignored.
+macro_rules! only_if {
+    ($section:expr, $applies:expr, $setting:literal: $($key:ident)*) => {$(
+        if let Some(value) = $section.$key.as_ref().filter(|_| !$applies) {
+            return Err(Mistake::at(value, concat!("`", stringify!($key), "` applies only with ", $setting)));
+        }
+    )*};
+}
+
 mod file;
 mod parse;
+mod registry;
 mod sinks;
 mod sources;
 #[cfg(test)]
@@ -18,12 +28,14 @@ use wakeline_actors::{StoreLimits, SupervisionSpec};
 
 pub use file::{LogFormat, LogLevel};
 pub use parse::nearest;
+pub use registry::RegistryConfig;
 pub use sinks::{Destination, SinkConfig};
 pub use sources::SourceConfig;
 
 use self::parse::{Environment, Mistake};
 
 pub const DEFAULT_ADMIN: &str = "127.0.0.1:8686";
+const TOPIC_RULE: &str = "a topic's name has up to 249 of the letters a to z, digits, ., _ and -";
 const MIB: u64 = 1 << 20;
 const MAX_FILE_BYTES: u64 = 4 * MIB;
 
@@ -35,6 +47,8 @@ pub struct Config {
     pub log_format: LogFormat,
     pub listen: SocketAddr,
     pub token: Option<String>,
+    /// `None` unless a sink uses Avro.
+    pub registry: Option<RegistryConfig>,
     pub supervision: SupervisionSpec,
     pub blocked_after: Duration,
     pub sources: Vec<SourceConfig>,
@@ -92,6 +106,7 @@ impl Config {
             log_format: file.log.format.0,
             listen,
             token,
+            registry: registry::resolve(&file.registry, &sources, base)?,
             supervision: SupervisionSpec {
                 // A read of the log may take a second, and a step must be allowed several of those.
                 stall_timeout: seconds(file.supervision.stall_timeout, 60).max(Duration::from_secs(3)),
@@ -103,12 +118,17 @@ impl Config {
     }
 }
 
-fn admin(admin: &file::Admin) -> Result<(SocketAddr, Option<String>), Mistake> {
-    let listen = admin.listen.clone().unwrap_or(Spanned::new(0..0, DEFAULT_ADMIN.into()));
+fn listen_address(listen: &Option<Spanned<String>>, default: &str) -> Result<Spanned<SocketAddr>, Mistake> {
+    let listen = listen.clone().unwrap_or(Spanned::new(0..0, default.into()));
     let address = listen.get_ref().trim().to_socket_addrs().ok().and_then(|addresses| addresses.min());
-    let address = address.ok_or_else(|| {
-        Mistake::at(&listen, format!("write `listen` as an address and a port, like \"{DEFAULT_ADMIN}\""))
-    })?;
+    address
+        .map(|address| Spanned::new(listen.span(), address))
+        .ok_or_else(|| Mistake::at(&listen, format!("write `listen` as an address and a port, like \"{default}\"")))
+}
+
+fn admin(admin: &file::Admin) -> Result<(SocketAddr, Option<String>), Mistake> {
+    let listen = listen_address(&admin.listen, DEFAULT_ADMIN)?;
+    let address = *listen.get_ref();
     match &admin.token {
         Some(token)
             if token.get_ref().0.is_empty() || !token.get_ref().0.bytes().all(|byte| byte.is_ascii_graphic()) =>

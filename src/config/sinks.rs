@@ -8,9 +8,9 @@ use wakeline_actors::SinkSpec;
 use wakeline_actors::format::Format;
 use wakeline_actors::sink::Sink;
 
-use super::file::{self, Compression, FormatName, SinkKind};
+use super::file::{self, Compression, Encoding, FormatName, SinkKind};
 use super::parse::Mistake;
-use super::{SourceConfig, check_name};
+use super::{SourceConfig, TOPIC_RULE, check_name};
 use crate::format::debezium::{self, Debezium, SourceInfo};
 use crate::format::native::Native;
 use crate::format::topic;
@@ -25,8 +25,9 @@ pub enum Destination {
 pub struct SinkConfig {
     pub name: String,
     pub destination: Destination,
+    pub is_avro: bool,
     topic_prefix: String,
-    topics: BTreeMap<String, String>,
+    pub(super) topics: BTreeMap<String, String>,
     /// `None` is the native format.
     debezium: Option<debezium::Options>,
 }
@@ -105,20 +106,17 @@ fn collide(a: &SinkConfig, b: &SinkConfig) -> bool {
 }
 
 fn resolve(name: &Spanned<String>, section: &file::Sink, source: &str, base: &Path) -> Result<SinkConfig, Mistake> {
-    // A key that has no effect here is a misunderstanding, so it is refused rather than ignored.
-    macro_rules! only_if {
-        ($applies:expr, $setting:literal: $($key:ident)*) => {$(
-            if let Some(value) = section.$key.as_ref().filter(|_| !$applies) {
-                return Err(Mistake::at(value, concat!("`", stringify!($key), "` applies only with ", $setting)));
-            }
-        )*};
-    }
     let (kind, is_debezium) = (section.kind.0, section.format.0 == FormatName::Debezium);
-    only_if!(kind == SinkKind::File, "type = \"file\"": path);
-    only_if!(kind == SinkKind::Kafka, "type = \"kafka\"": brokers partitions replication_factor topic_config compression max_record_size properties);
-    only_if!(is_debezium, "format = \"debezium\"": include_schema decimals times binary tombstones);
+    only_if!(section, kind == SinkKind::File, "type = \"file\"": path);
+    only_if!(section, kind == SinkKind::Kafka, "type = \"kafka\"": brokers partitions replication_factor topic_config compression max_record_size properties);
+    only_if!(section, is_debezium, "format = \"debezium\"": include_schema decimals times binary tombstones);
+    let avro = section.encoding.as_ref().filter(|encoding| encoding.get_ref().0 == Encoding::Avro);
+    if let Some(avro) = avro.filter(|_| kind != SinkKind::Kafka) {
+        return Err(Mistake::at(avro, "encoding = \"avro\" applies only with type = \"kafka\""));
+    }
+    let is_avro = avro.is_some();
+    only_if!(section, !is_avro, "encoding = \"json\"": include_schema);
 
-    const TOPIC_RULE: &str = "a topic's name has up to 249 of the letters a to z, digits, ., _ and -";
     if let Some(prefix) = section.topic_prefix.as_ref().filter(|prefix| !topic::is_valid(prefix.get_ref())) {
         return Err(Mistake::at(prefix, TOPIC_RULE));
     }
@@ -143,7 +141,7 @@ fn resolve(name: &Spanned<String>, section: &file::Sink, source: &str, base: &Pa
     });
     let (topic_prefix, topics) =
         (value(&section.topic_prefix).unwrap_or(source.to_owned()), value(&section.topics).unwrap_or_default().0);
-    Ok(SinkConfig { name: name.get_ref().clone(), destination, topic_prefix, topics, debezium })
+    Ok(SinkConfig { name: name.get_ref().clone(), destination, is_avro, topic_prefix, topics, debezium })
 }
 
 fn kafka_settings(name: &Spanned<String>, section: &file::Sink) -> Result<kafka::Settings, Mistake> {

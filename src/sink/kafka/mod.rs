@@ -4,7 +4,7 @@ mod murmur;
 mod producer;
 mod rounds;
 mod settings;
-mod topics;
+pub mod topics;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,9 +19,10 @@ use wakeline_actors::Fault;
 use wakeline_actors::format::{Record, Records, Undeliverable};
 use wakeline_actors::sink::{Connection, Outlet, Receipt, Sink};
 
+pub use producer::Context;
 pub use settings::{Settings, refuse_property};
 
-use self::producer::{Context, Producer};
+use self::producer::Producer;
 use self::rounds::Topic;
 use self::topics::{Admin, TopicFacts};
 
@@ -89,14 +90,7 @@ impl Clients {
         if let Some(admin) = shared.upgrade() {
             return Ok(admin);
         }
-        let admin = self
-            .settings
-            .client_config()
-            .set("enable.idempotence", "false")
-            .set("enable.gapless.guarantee", "false")
-            .create_with_context(Context::default());
-        let admin =
-            Arc::new(admin.map_err(|error| Fault::transient(format!("cannot set up the Kafka client: {error}")))?);
+        let admin = Arc::new(topics::admin(&self.settings)?);
         *shared = Arc::downgrade(&admin);
         Ok(admin)
     }
@@ -125,7 +119,7 @@ impl Clients {
 
     fn open(&self, name: &str) -> Result<KafkaOutlet, Fault> {
         let admin = self.admin()?;
-        let facts = topics::prepare(&self.settings, &*self.main_producer()?, &admin, name);
+        let facts = topics::prepare(&self.settings, self.main_producer()?.client(), &admin, name);
         // Closing it takes a tenth of a second, which the first record should not wait for.
         std::thread::spawn(move || drop(admin));
         let facts = facts?;
@@ -139,7 +133,7 @@ impl Clients {
     }
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Fault> + Send + 'static) -> Result<T, Fault> {
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Fault> + Send + 'static) -> Result<T, Fault> {
     tokio::task::spawn_blocking(work)
         .await
         .map_err(|error| Fault::transient(format!("a call to Kafka failed: {error}")))?

@@ -75,7 +75,7 @@ impl Settings {
         wanted.unwrap_or(usize::MAX).min(topic_limit.min(ASSUMED_LIMIT) * 9 / 10).max(1)
     }
 
-    pub(super) fn client_config(&self) -> ClientConfig {
+    pub fn client_config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.brokers).set("compression.type", self.compression);
         // Just long enough for a round to be handed over whole, and then sent whole.

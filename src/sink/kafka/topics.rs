@@ -1,14 +1,15 @@
 //! Finds or creates a topic, and reads the settings that decide what it will accept. All of this blocks.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::client::Client;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use tokio::runtime::Handle;
 use wakeline_actors::Fault;
 
-use super::Settings;
-use super::producer::{Context, Producer};
+use super::{Context, Settings};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// The broker's default.
@@ -23,20 +24,59 @@ pub struct TopicFacts {
     pub is_compacted: bool,
 }
 
-pub fn prepare(settings: &Settings, producer: &Producer, admin: &Admin, topic: &str) -> Result<TopicFacts, Fault> {
-    let options = AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT));
+pub struct Description {
+    pub partitions: u32,
+    /// Empty without the right to read it.
+    pub config: HashMap<String, String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfAbsent {
+    Create,
+    /// Only asks whether it could be created.
+    Rehearse,
+}
+
+pub fn admin(settings: &Settings) -> Result<Admin, Fault> {
+    let mut config = settings.client_config();
+    config.set("enable.idempotence", "false").set("enable.gapless.guarantee", "false");
+    let admin = config.create_with_context(Context::default());
+    admin.map_err(|error| Fault::transient(format!("cannot set up the Kafka client: {error}")))
+}
+
+pub fn prepare(settings: &Settings, client: &Client<Context>, admin: &Admin, topic: &str) -> Result<TopicFacts, Fault> {
+    let Description { partitions, config } =
+        describe(settings, client, admin, topic, IfAbsent::Create)?.expect("it was created");
+    // Where we may not read a setting, what we would have created the topic with is the best guess.
+    let setting = |name: &str| config.get(name).or(settings.topic_config.get(name));
+    let limit = setting("max.message.bytes").and_then(|limit| limit.parse().ok());
+    let is_compacted = setting("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
+    Ok(TopicFacts { partitions, limit: settings.max_record_bytes.or(limit).unwrap_or(ASSUMED_LIMIT), is_compacted })
+}
+
+/// `None` only after a rehearsal.
+pub fn describe(
+    settings: &Settings,
+    client: &Client<Context>,
+    admin: &Admin,
+    topic: &str,
+    if_absent: IfAbsent,
+) -> Result<Option<Description>, Fault> {
     let failed = |error: KafkaError| Fault::transient(format!("cannot look up the topic {topic}: {error}"));
     let (began, mut created) = (Instant::now(), false);
     // A new topic takes a moment to be known to every broker, and its partitions to have leaders.
     let partitions = loop {
-        let metadata = producer.client().fetch_metadata(Some(topic), TIMEOUT).map_err(failed)?;
+        let metadata = client.fetch_metadata(Some(topic), TIMEOUT).map_err(failed)?;
         let found = metadata.topics().first();
         match found.and_then(|found| found.error()).map(Code::from) {
             None if let Some(found) = found.filter(|found| !found.partitions().is_empty()) => {
                 break found.partitions().len() as u32;
             }
             Some(Code::UnknownTopicOrPartition) if !std::mem::replace(&mut created, true) => {
-                create(settings, admin, &options, topic)?
+                create(settings, admin, topic, if_absent)?;
+                if if_absent == IfAbsent::Rehearse {
+                    return Ok(None);
+                }
             }
             Some(Code::TopicAuthorizationFailed) => {
                 return Err(Fault::definite(format!(
@@ -51,26 +91,27 @@ pub fn prepare(settings: &Settings, producer: &Producer, admin: &Admin, topic: &
         }
     };
     let described = Handle::current()
-        .block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options))
+        .block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options()))
         .map_err(failed)?;
-    // Without the right to read them there are no entries, and then what we would have created it with is the best guess.
-    let setting = |name: &str| {
-        let read = described.iter().flatten().find_map(|resource| resource.get(name)?.value.as_ref());
-        read.or(settings.topic_config.get(name))
-    };
-    let limit = setting("max.message.bytes").and_then(|limit| limit.parse().ok());
-    let is_compacted = setting("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
-    Ok(TopicFacts { partitions, limit: settings.max_record_bytes.or(limit).unwrap_or(ASSUMED_LIMIT), is_compacted })
+    let entries = described.into_iter().flatten().flat_map(|resource| resource.entries);
+    Ok(Some(Description { partitions, config: entries.filter_map(|entry| Some((entry.name, entry.value?))).collect() }))
 }
 
-fn create(settings: &Settings, admin: &Admin, options: &AdminOptions, topic: &str) -> Result<(), Fault> {
+fn options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT))
+}
+
+fn create(settings: &Settings, admin: &Admin, topic: &str, if_absent: IfAbsent) -> Result<(), Fault> {
+    let options = options().validate_only(if_absent == IfAbsent::Rehearse);
     let replication = TopicReplication::Fixed(settings.replication_factor.unwrap_or(-1));
     let mut new_topic = NewTopic::new(topic, settings.partitions.unwrap_or(-1), replication);
     new_topic.config.extend(settings.topic_config.iter().map(|(name, value)| (name.as_str(), value.as_str())));
-    let results = Handle::current().block_on(admin.create_topics([&new_topic], options));
+    let results = Handle::current().block_on(admin.create_topics([&new_topic], &options));
     let results = results.map_err(|error| Fault::transient(format!("cannot create the topic {topic}: {error}")))?;
     let Some((_, code)) = results.into_iter().find_map(Result::err) else {
-        tracing::info!(topic, "created the topic");
+        if if_absent == IfAbsent::Create {
+            tracing::info!(topic, "created the topic");
+        }
         return Ok(());
     };
     let remedy = match code {
