@@ -27,7 +27,7 @@ use crate::{Fault, GapPolicy, SinkSpec, SourceSpec, registry};
 /// The process-wide actors.
 #[derive(Clone)]
 pub(crate) struct Shared {
-    pub registry: Address<registry::Register>,
+    pub registry: Address<registry::Message>,
     pub coordinator: Address<recovery::Message>,
 }
 
@@ -37,6 +37,7 @@ pub(crate) struct Slot {
     pub store: Store,
     /// The operator's answer to a gap, until it has been carried out.
     pub decision: Mutex<Option<Decision>>,
+    pub shared: Mutex<Option<Shared>>,
     pub chain: Mutex<Option<Arc<Chain>>>,
 }
 
@@ -109,6 +110,13 @@ impl Chain {
         retained > self.max_retained_log()
     }
 
+    /// Raises a problem with part of a sink, unless the whole sink is unreachable, which says it all.
+    pub fn sink_problem(&self, sink: usize, subject: &str, fault: Fault) {
+        if !self.sinks[sink].unreachable.load(std::sync::atomic::Ordering::Relaxed) {
+            self.live.problem(subject, Some(fault));
+        }
+    }
+
     /// Whether a batch may be stored. If not, health says why.
     pub fn has_disk_room(&self) -> bool {
         let fault = self.store.lacks_room();
@@ -130,6 +138,7 @@ impl Chain {
 
 /// Connects, and then starts the other actors. Runs on the generation's thread.
 pub(crate) fn launch(slot: Arc<Slot>, shared: Shared, generation: Generation) {
+    *slot.shared.lock() = Some(shared.clone());
     let connector = Mailbox::<Connector>::new(&generation.scope, ActorKind::Connector, &slot.spec.name);
     connector.address().probe.set_state("connecting");
     connector.address().spawn(start(slot, shared, generation, connector));

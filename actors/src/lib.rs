@@ -25,5 +25,6 @@ mod supervisor;
 pub use engine::{Engine, Refusal, SourceHandle};
 pub use fault::{Fault, FaultKind};
 pub use publisher::Release;
+pub use registry::{ChangeKind, ColumnChange, Compatibility, JudgedChange, OnIncompatible, Verdict, Version};
 pub use spec::{GapPolicy, SinkSpec, SourceSpec, SupervisionSpec};
 pub use store::{Store, StoreLimits};

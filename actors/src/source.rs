@@ -6,13 +6,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::Fault;
-use crate::model::{Batch, Event, Position, Table, TableName, Transaction};
+use crate::model::{Batch, Column, Event, Position, Table, TableName, Transaction};
 
 #[async_trait]
 pub trait Source: Send + Sync {
     /// Checks that the log continues where `resume` says, and starts reading it.
     /// Fails with a gap if it does not and `resume.past_gap` is `None`.
     async fn connect(&self, resume: Resume) -> Result<Session, Fault>;
+
+    /// Whether the type of `to` holds every value of the type of `from`, unchanged.
+    fn widens(&self, from: &Column, to: &Column) -> bool;
 
     /// A [`Position::commit`] as the database's own tools write it.
     fn show_position(&self, position: u64) -> String;
@@ -161,6 +164,9 @@ pub trait Tables: Send + Sync {
         waiting: &(dyn Fn(String) + Send + Sync),
     ) -> Result<Arc<dyn Visibility>, Fault>;
 
+    /// The table as it is, and as these statements would leave it. The table itself is not touched.
+    async fn preview(&self, table: &TableName, statements: &str) -> Result<(Arc<Table>, Arc<Table>), Fault>;
+
     /// Lays out a snapshot, as of the seam if there is one. `None` if the table is no longer captured.
     async fn plan(&self, selection: &Selection, seam: Option<Arc<Seam>>) -> Result<Option<Arc<dyn Plan>>, Fault>;
 }
@@ -180,6 +186,12 @@ pub struct Selection {
     /// A condition in the source's own language.
     pub filter: Option<String>,
     pub part: Option<String>,
+}
+
+impl Selection {
+    pub fn whole(table: &TableName) -> Self {
+        Self { table: table.clone(), filter: None, part: None }
+    }
 }
 
 #[async_trait]

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::{Format, Registrar};
 use crate::model::{Operation, TableName};
+use crate::registry::{Compatibility, OnIncompatible};
 use crate::sink::Sink;
 use crate::source::Source;
 
@@ -37,6 +38,8 @@ pub struct SourceSpec {
     /// Whether values that an update did not log are read from the table.
     pub fetch_unchanged: bool,
     pub skip_operations: Vec<Operation>,
+    pub compatibility: Box<dyn Fn(&TableName) -> Compatibility + Send + Sync>,
+    pub on_incompatible: OnIncompatible,
 }
 
 pub type TopicNamer = Box<dyn Fn(&TableName) -> String + Send + Sync>;

@@ -112,6 +112,10 @@ pub enum HoldKind {
     Undeliverable,
     /// Recovering from the gap.
     Gap,
+    /// Accepting the new version.
+    Schema,
+    /// Making the schema registry take the new version, and retrying.
+    Registry,
     /// Accepting the new count.
     Partitions,
     /// Giving the table a topic of its own.
@@ -126,6 +130,17 @@ pub struct SnapshotReport {
     pub rows: u64,
     /// From 0 to 1.
     pub done: f64,
+}
+
+/// A table's name as one word for a shell.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|character| character.is_ascii_alphanumeric() || matches!(character, '.' | '_'));
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+pub(crate) fn stale_rows_note(source: &str, table: &TableName, columns: &[String]) -> String {
+    let (columns, word) = (columns.join(", "), shell_word(&table.to_string()));
+    format!("altering {table} may have changed {columns} in existing rows, with no events. To send them again: wakeline snapshot {source} {word}")
 }
 
 /// One generation's figures. Actors write them and reports read them, so reporting never waits on a mailbox.

@@ -3,6 +3,7 @@
 mod guard;
 pub mod prometheus;
 pub mod requests;
+mod schemas;
 pub mod views;
 
 use std::fmt;
@@ -52,6 +53,7 @@ pub fn serve(admin: Admin, listener: TcpListener, token: Option<String>) -> std:
             .route("/sources/{name}", web::get().to(source))
             .route("/sources/{name}/skipped", web::get().to(skipped))
             .route("/sources/{name}/{command}", web::post().to(command))
+            .configure(schemas::routes)
             .default_service(web::to(|| async { no_such_endpoint().error_response() }))
     };
     Ok(HttpServer::new(app).workers(1).max_connections(256).disable_signals().listen(listener)?.run())

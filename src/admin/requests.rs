@@ -62,3 +62,9 @@ pub struct Recover {
     #[arg(long)]
     pub table: Option<String>,
 }
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Migration {
+    pub statements: Option<String>,
+}

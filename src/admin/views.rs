@@ -1,7 +1,7 @@
 //! The engine's reports as the API shows them, with the command that mends each thing.
 
 use serde_json::{Map, Value, json};
-use wakeline_actors::status::{ActorReport, Health, HeldReport, HoldKind, Phase, SourceReport};
+use wakeline_actors::status::{ActorReport, Health, HeldReport, HoldKind, Phase, SourceReport, shell_word};
 use wakeline_actors::{Fault, FaultKind};
 
 /// The service is stopped only when every source is.
@@ -69,13 +69,10 @@ fn hold_command(source: &str, held: &HeldReport) -> String {
         HoldKind::Undeliverable => format!(
             "wakeline retry {source} {table}   (or lose the event: wakeline skip {source} {table} --sink {sink})"
         ),
+        HoldKind::Schema => format!("wakeline schema accept {table} --source {source}"),
+        HoldKind::Registry => format!("wakeline retry {source} {table}"),
         HoldKind::Gap => recover_command(source),
         HoldKind::Partitions => format!("wakeline retry {source} {table} --accept-partitions"),
         HoldKind::Topic => format!("give it a topic in `topics` of [sinks.{sink}], and restart the service"),
     }
-}
-
-fn shell_word(text: &str) -> String {
-    let is_plain = text.chars().all(|character| character.is_ascii_alphanumeric() || matches!(character, '.' | '_'));
-    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

@@ -13,11 +13,16 @@ use crate::config::DEFAULT_ADMIN;
 #[derive(Args)]
 pub struct Client {
     /// The service's admin API
-    #[arg(long, value_name = "URL", env = "WAKELINE_ADMIN", default_value = DEFAULT_ADMIN)]
+    #[arg(long, value_name = "URL", global = true, env = "WAKELINE_ADMIN", default_value = DEFAULT_ADMIN)]
     admin: String,
     /// The config's [admin] token
-    #[arg(long, env = "WAKELINE_TOKEN", hide_env_values = true)]
+    #[arg(long, global = true, env = "WAKELINE_TOKEN", hide_env_values = true)]
     token: Option<String>,
+}
+
+/// As one segment of a path, or one value of a query.
+pub fn escape(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
 impl Client {
@@ -25,9 +30,8 @@ impl Client {
         self.call(Method::GET, path, String::new())
     }
 
-    pub(super) fn post(&self, source: &str, command: &str, request: &impl serde::Serialize) -> Result<Value, Failure> {
-        let path = format!("/sources/{}/{command}", utf8_percent_encode(source, NON_ALPHANUMERIC));
-        self.call(Method::POST, &path, serde_json::json!(request).to_string())
+    pub(super) fn post(&self, path: &str, request: &impl serde::Serialize) -> Result<Value, Failure> {
+        self.call(Method::POST, path, serde_json::json!(request).to_string())
     }
 
     fn call(&self, method: Method, path: &str, body: String) -> Result<Value, Failure> {

@@ -5,6 +5,7 @@ mod client;
 mod drop;
 mod init;
 mod run;
+mod schema;
 mod status;
 mod terminal;
 
@@ -65,6 +66,8 @@ enum Cli {
     },
     #[command(flatten)]
     Remote(Remote),
+    /// List, compare, check and accept the versions of tables
+    Schema(schema::Schema),
     /// Remove a source's slot, its publication if wakeline made it, and its state
     Drop {
         #[command(flatten)]
@@ -152,6 +155,7 @@ fn execute(cli: Cli) -> Result<(), Failure> {
         Cli::Check { config, offline } => block_on(check::check(&config.load()?, offline)),
         Cli::Init { url } => block_on(init::init(&url)),
         Cli::Drop { config, source, yes } => block_on(drop::drop(&config.load()?, &source, yes)),
+        Cli::Schema(schema) => schema.execute(),
         Cli::Status { client, watch, json } => status::status(&client, watch, json),
         Cli::Remote(Remote::Snapshot(command)) => command.send("snapshot"),
         Cli::Remote(Remote::Retry(command)) => command.send("retry"),
@@ -163,7 +167,7 @@ fn execute(cli: Cli) -> Result<(), Failure> {
 
 impl<T: Args + serde::Serialize> Addressed<T> {
     fn send(&self, command: &str) -> Result<(), Failure> {
-        let answer = self.client.post(&self.source, command, &self.request)?;
+        let answer = self.client.post(&format!("/sources/{}/{command}", client::escape(&self.source)), &self.request)?;
         terminal::say(answer["message"].as_str().unwrap_or_default());
         Ok(())
     }

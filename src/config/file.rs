@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 use toml::Spanned;
-use wakeline_actors::GapPolicy;
+use wakeline_actors::{Compatibility, GapPolicy, OnIncompatible};
 
 use super::values::{Choice, CommaList, Dotted, Secret, Size, Time};
 use crate::format::debezium::{Binary, Decimals, Times};
@@ -70,6 +70,12 @@ pub struct Source {
     pub snapshot_rate: Option<NonZeroU64>,
     #[serde(default)]
     pub on_gap: Choice<GapPolicy>,
+    #[serde(default)]
+    pub compatibility: Choice<Compatibility>,
+    #[serde(default)]
+    pub table_compatibility: BTreeMap<Spanned<String>, Choice<Compatibility>>,
+    #[serde(default)]
+    pub on_incompatible: Choice<OnIncompatible>,
     pub max_retained_log: Option<Size>,
     #[serde(default)]
     pub unchanged_toast: Choice<UnchangedToast>,

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use toml::Spanned;
-use wakeline_actors::model::Operation;
-use wakeline_actors::{GapPolicy, SourceSpec};
+use wakeline_actors::model::{Operation, TableName};
+use wakeline_actors::{Compatibility, GapPolicy, OnIncompatible, SourceSpec};
+use wildmatch::WildMatch;
 
 use super::file::{self, Pacing, ReplicaIdentity, Skippable, Snapshot, UnchangedToast};
 use super::parse::Mistake;
@@ -24,6 +25,9 @@ pub struct SourceConfig {
     pub on_gap: GapPolicy,
     pub max_retained_log: u64,
     pub fetch_unchanged: bool,
+    /// The first glob that matches decides, and the last matches all.
+    compatibility: Vec<(WildMatch, Compatibility)>,
+    on_incompatible: OnIncompatible,
     pub sinks: Vec<SinkConfig>,
 }
 
@@ -33,7 +37,11 @@ impl SourceConfig {
     }
 
     pub fn spec(&self, config: &Config) -> SourceSpec {
+        let rules = self.compatibility.clone();
+        let compatibility = move |table: &TableName| rules.iter().find(|(glob, _)| glob.matches(&table.to_string())).map(|rule| rule.1).unwrap_or_default();
         SourceSpec {
+            compatibility: Box::new(compatibility),
+            on_incompatible: self.on_incompatible,
             name: self.name().to_owned(),
             source: Arc::new(Postgres::new(self.postgres.clone())),
             sinks: self.sinks.iter().map(|sink| sink.spec(self)).collect(),
@@ -92,10 +100,10 @@ fn resolve_one(name: &str, section: &file::Source, base: &Path) -> Result<Source
         }
     }
     // An exclusion that matches nothing would send the very table that it was meant to keep back.
-    if let Some(glob) = section.exclude_tables.iter().find(|glob| !glob.get_ref().contains(['.', '*'])) {
+    if let Some(glob) = section.exclude_tables.iter().chain(section.table_compatibility.keys()).find(|glob| !glob.get_ref().contains(['.', '*'])) {
         return Err(Mistake::at(
             glob,
-            format!("`exclude_tables` matches schema.table, so write {0:?} as \"public.{0}\"", glob.get_ref()),
+            format!("this matches schema.table, so write {0:?} as \"public.{0}\"", glob.get_ref()),
         ));
     }
     let is_slot_name =
@@ -131,7 +139,12 @@ fn resolve_one(name: &str, section: &file::Source, base: &Path) -> Result<Source
         pacing: section.pacing.0 == Pacing::Auto,
         ..defaults
     };
+    let mut rules: Vec<_> = section.table_compatibility.iter().map(|(glob, choice)| (glob.get_ref().as_str(), choice.0)).collect();
+    rules.sort_by_key(|(glob, _)| (glob.contains(['*', '?']), std::cmp::Reverse(glob.len())));
+    rules.push(("*", section.compatibility.0));
     Ok(SourceConfig {
+        compatibility: rules.into_iter().map(|(glob, compatibility)| (WildMatch::new(glob), compatibility)).collect(),
+        on_incompatible: section.on_incompatible.0,
         postgres: Arc::new(postgres),
         initial_snapshot: section.snapshot.0 == Snapshot::Initial,
         snapshot_threads: section.snapshot_threads.as_ref().map_or(2, |threads| threads.get_ref().get().into()),

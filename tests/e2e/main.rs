@@ -8,6 +8,7 @@ mod crashes;
 mod debezium_live;
 mod debezium_recorded;
 mod discovery;
+mod evolution;
 mod failover;
 mod gaps;
 mod kafka;

@@ -37,7 +37,7 @@ impl SourceHandle {
         self.slot.chain.lock().clone()
     }
 
-    fn running(&self) -> Result<Arc<Chain>, Refusal> {
+    pub(super) fn running(&self) -> Result<Arc<Chain>, Refusal> {
         self.chain().ok_or_else(|| Refusal(format!("the source {} is not running; its status says why", self.name())))
     }
 
@@ -96,11 +96,11 @@ impl SourceHandle {
                 )));
             }
         }
-        let (owner, sinks) = (chain.owner.clone(), self.sinks(sink)?);
+        let (owner, request) = (chain.owner.clone(), recovery::SnapshotRequest { selections, sinks: self.sinks(sink)?, truncate: false });
         let duties = chain
             .shared
             .coordinator
-            .ask(|reply| recovery::Message::Snapshot(owner, selections, sinks, reply))
+            .ask(|reply| recovery::Message::Snapshot(owner, request, reply))
             .await??;
         start_snapshots(&chain, duties).await?;
         Ok(tables)
@@ -197,7 +197,7 @@ async fn start_snapshots(chain: &Chain, duties: Duties) -> Result<(), Fault> {
 }
 
 /// By its full name, or by its bare name where that is not ambiguous.
-fn find_table(tables: &[TableName], name: &str, kind: &str) -> Result<TableName, Refusal> {
+pub(super) fn find_table(tables: &[TableName], name: &str, kind: &str) -> Result<TableName, Refusal> {
     let mut found: Vec<_> = tables.iter().filter(|table| table.to_string() == name).collect();
     if found.is_empty() {
         found = tables.iter().filter(|table| table.name == name).collect();

@@ -2,6 +2,7 @@
 
 mod handle;
 mod report;
+mod schemas;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,7 +39,7 @@ impl Engine {
             slot: Arc::new(Slot {
                 spec: Arc::new(source),
                 store: store.for_owner(),
-                decision: Mutex::default(),
+                decision: Mutex::default(), shared: Mutex::default(),
                 chain: Mutex::default(),
             }),
         };

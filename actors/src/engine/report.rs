@@ -8,7 +8,8 @@ use crate::Fault;
 use crate::chain::Chain;
 use crate::model::now_us;
 use crate::publisher::Queue;
-use crate::status::{FlowReport, Health, HeldReport, Phase, SinkReport, SourceReport};
+use crate::status::{FlowReport, Health, HeldReport, Phase, SinkReport, SourceReport, stale_rows_note};
+use crate::store::{Key, Kind};
 
 /// For how long the age of the last batch stands for the lag, when nothing waits in the sinks.
 const DELAY_IS_CURRENT: Duration = Duration::from_secs(1);
@@ -30,7 +31,9 @@ impl SourceHandle {
         };
         let is_stuck =
             chain.as_ref().is_some_and(|chain| chain.live.lock().problems.values().any(|fault| !fault.is_transient()));
-        let notes = chain.map(|chain| chain.live.lock().notes.clone()).unwrap_or_default();
+        let mut notes = chain.map(|chain| chain.live.lock().notes.clone()).unwrap_or_default();
+        let stale: Vec<(_, Vec<_>)> = self.slot.store.scan(&Key::new(self.name(), Kind::StaleRows)).unwrap_or_default();
+        notes.extend(stale.iter().map(|(table, columns)| stale_rows_note(self.name(), table, columns)));
         let (name, restarts) = (self.name().to_owned(), self.supervision.restarts());
         SourceReport { name, health, state, breaker, restarts, error, problems, is_stuck, notes, flow }
     }

@@ -114,6 +114,8 @@ pub struct Column {
     pub nullable: bool,
     /// `None` also for an expression of any other kind.
     pub default: Option<ColumnDefault>,
+    /// Adding it may have given existing rows a value.
+    pub fills_old_rows: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -126,7 +128,7 @@ pub enum ColumnDefault {
 
 impl Column {
     pub fn new(name: impl Into<String>, sql_type: impl Into<String>, value_type: ValueType) -> Self {
-        Self { name: name.into(), sql_type: sql_type.into(), type_id: 0, value_type, nullable: true, default: None }
+        Self { name: name.into(), sql_type: sql_type.into(), type_id: 0, value_type, nullable: true, default: None, fills_old_rows: false }
     }
 
     /// Whether the log records them alike.

@@ -8,7 +8,7 @@ use metrics::{Counter, Histogram};
 use super::task::Task;
 use crate::SourceSpec;
 use crate::format::{Encoder, Records, Undeliverable};
-use crate::model::{Event, Operation, Table, TableName, now_us};
+use crate::model::{Cell, Event, Operation, Table, TableName, now_us};
 use crate::sink::Outlet;
 
 const PIECE_BYTES: usize = 128 * 1024;
@@ -19,7 +19,9 @@ struct TableMetrics {
 }
 
 struct Compiled {
+    /// As batches have it.
     table: Arc<Table>,
+    is_relaxed: bool,
     encoder: Box<dyn Encoder>,
     topic: Arc<str>,
     metrics: Arc<TableMetrics>,
@@ -32,6 +34,13 @@ pub(super) struct Tally {
     pub bytes: usize,
     events: Vec<(Arc<TableMetrics>, [u32; Operation::ALL.len()])>,
     oldest_commit_time_us: Option<i64>,
+}
+
+/// Why a piece ends before its task does.
+pub(super) enum Stop {
+    /// The next row needs an encoder: one that takes a null anywhere, if `relaxed`.
+    Unprepared { table: Arc<Table>, relaxed: bool },
+    Obstacle(Obstacle),
 }
 
 /// The row after a piece, which cannot be delivered.
@@ -58,7 +67,7 @@ impl Encoders {
         Self { spec, sink, tables: HashMap::new(), bytes_per_row: 0, delivered_bytes, latency }
     }
 
-    pub fn encode(&mut self, task: &Task, outlet: &dyn Outlet) -> (Records, Tally, Option<Obstacle>) {
+    pub fn encode(&mut self, task: &Task, outlet: &dyn Outlet) -> (Records, Tally, Option<Stop>) {
         let (mut records, mut tally) = (Records { now_us: now_us(), ..Records::default() }, Tally::default());
         let mut events = task.unsent().peekable();
         let expected_rows = events.size_hint().0.min(PIECE_BYTES / self.bytes_per_row.max(64) + 2);
@@ -67,41 +76,41 @@ impl Encoders {
         let first = events.peek().map(|event| event.transaction());
         tally.oldest_commit_time_us = first.filter(|first| !first.synthetic).map(|first| first.commit_time_us);
 
-        let mut obstacle = None;
-        while let Some(&first) = events.peek().filter(|_| obstacle.is_none() && records.bytes.len() < PIECE_BYTES) {
-            let compiled = self.compiled(first.table());
+        let mut stop = None;
+        while let Some(&first) = events.peek().filter(|_| stop.is_none() && records.bytes.len() < PIECE_BYTES) {
+            let table = first.table();
+            let is_current = |compiled: &&mut Compiled| Arc::ptr_eq(&compiled.table, table) || compiled.table == *table;
+            let Some(compiled) = self.tables.get_mut(&table.name).filter(is_current) else {
+                stop = Some(Stop::Unprepared { table: table.clone(), relaxed: false });
+                break;
+            };
             records.topics.push((records.records.len(), compiled.topic.clone()));
             let mut counts = [0; Operation::ALL.len()];
-            while obstacle.is_none()
+            while stop.is_none()
                 && records.bytes.len() < PIECE_BYTES
                 && let Some(event) = events.next_if(|event| event.change.table == first.change.table)
             {
-                obstacle = encode_one(&mut *compiled.encoder, event, outlet, &mut records).err();
-                counts[event.operation() as usize] += u32::from(obstacle.is_none());
+                stop = encode_one(&mut *compiled.encoder, event, outlet, &mut records).err().map(|obstacle| {
+                    // The catalogue said NOT NULL, and the row knows better.
+                    if !compiled.is_relaxed && has_unexpected_null(event) { Stop::Unprepared { table: table.clone(), relaxed: true } } else { Stop::Obstacle(obstacle) }
+                });
+                counts[event.operation() as usize] += u32::from(stop.is_none());
             }
             tally.rows += counts.iter().sum::<u32>() as usize;
             tally.events.push((compiled.metrics.clone(), counts));
         }
         tally.bytes = records.bytes.len();
-        self.bytes_per_row = tally.bytes / tally.rows.max(1);
-        (records, tally, obstacle)
+        self.bytes_per_row = tally.bytes.checked_div(tally.rows).unwrap_or(self.bytes_per_row);
+        (records, tally, stop)
     }
 
-    fn compiled(&mut self, table: &Arc<Table>) -> &mut Compiled {
-        let is_current = |compiled: &Compiled| Arc::ptr_eq(&compiled.table, table) || compiled.table == *table;
-        if !self.tables.get(&table.name).is_some_and(is_current) {
-            let sink = &self.spec.sinks[self.sink];
-            let labels =
-                [("source", self.spec.name.clone()), ("sink", sink.name.clone()), ("table", table.name.to_string())];
-            let compiled = Compiled {
-                table: table.clone(),
-                encoder: sink.format.encoder(table, &[]),
-                topic: (sink.topic)(&table.name).into(),
-                metrics: Arc::new(TableMetrics { labels, events: Default::default() }),
-            };
-            self.tables.insert(table.name.clone(), compiled);
-        }
-        self.tables.get_mut(&table.name).expect("compiled above")
+    /// From now on the rows of `table` are encoded as `admitted`.
+    pub fn compile(&mut self, table: Arc<Table>, admitted: &Arc<Table>, ids: &[u32], is_relaxed: bool) {
+        let sink = &self.spec.sinks[self.sink];
+        let labels = [("source", self.spec.name.clone()), ("sink", sink.name.clone()), ("table", table.name.to_string())];
+        let metrics = Arc::new(TableMetrics { labels, events: Default::default() });
+        let (encoder, topic) = (sink.format.encoder(admitted, ids), (sink.topic)(&table.name).into());
+        self.tables.insert(table.name.clone(), Compiled { table, is_relaxed, encoder, topic, metrics });
     }
 
     pub fn count_delivered(&self, tally: &Tally) {
@@ -140,4 +149,9 @@ fn encode_one(
         out.records.truncate(records);
     }
     outcome
+}
+
+fn has_unexpected_null(event: Event<'_>) -> bool {
+    let required = || event.table().columns.iter().enumerate().filter(|(_, column)| !column.nullable);
+    [event.before(), event.after()].into_iter().flatten().any(|row| required().any(|(index, _)| !matches!(row.cell(index), Cell::Value(_))))
 }

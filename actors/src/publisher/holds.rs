@@ -100,7 +100,7 @@ impl Holds {
         task.drop_next();
     }
 
-    fn hold(&mut self, event: Event<'_>, kind: HoldKind, cause: String, record_bytes: Option<usize>) {
+    pub fn hold(&mut self, event: Event<'_>, kind: HoldKind, cause: String, record_bytes: Option<usize>) {
         let (table, spec) = (&event.table().name, &self.chain.spec);
         let hold = Hold { kind, cause, event_id: event.id(), key: show_key(event), record_bytes };
         let (sink, transaction) = (&spec.sinks[self.sink].name, event.transaction().id);

@@ -8,6 +8,7 @@
 mod encoding;
 mod holds;
 mod outlet;
+mod prepare;
 mod spool;
 mod task;
 
@@ -20,16 +21,17 @@ pub use holds::Release;
 pub(crate) use spool::{Queue, Spool};
 pub(crate) use task::Work;
 
-use self::encoding::{Encoders, Tally};
+use self::encoding::{Encoders, Stop, Tally};
 use self::holds::Holds;
 use self::outlet::{Opened, Opener};
+use self::prepare::{Prepared, prepare};
 use self::spool::Edit;
 use self::task::Task;
 use crate::Fault;
 use crate::chain::{Chain, SinkState};
 use crate::credits::Credits;
 use crate::ledger::Ticket;
-use crate::model::TableName;
+use crate::model::{Table, TableName};
 use crate::runtime::{ActorKind, Address, Mailbox, Reply, Role};
 use crate::sink::Receipt;
 
@@ -40,6 +42,7 @@ const RECORD_OVERHEAD_BYTES: usize = 256;
 pub(crate) enum Message {
     Work(Work),
     Opened(Result<Opened, Fault>),
+    Prepared { table: Arc<Table>, relaxed: bool, prepared: Prepared },
     Settled {
         flight: u64,
         outcome: Result<(), Fault>,
@@ -84,6 +87,8 @@ pub(crate) struct Publisher {
     blocked: bool,
     /// Work from the log goes straight to the backlog.
     spooling: bool,
+    /// The next row waits for its encoder.
+    preparing: bool,
     awaits_credit: bool,
     ticking: bool,
     draining: bool,
@@ -97,6 +102,7 @@ impl Role for Publisher {
         match message {
             Message::Work(work) => self.waiting.push_back(work.into()),
             Message::Opened(opened) => self.holds.repartitioned = self.opener.opened(opened),
+            Message::Prepared { table, relaxed, prepared } => self.prepared(table, relaxed, prepared),
             Message::Settled { flight, outcome } => self.settle(flight, outcome),
             Message::Release(release) if self.holds.concerned(&release).next().is_some() => self.releases.push(release),
             Message::Release(_) => {}
@@ -146,6 +152,7 @@ impl Publisher {
             unanswered_since: None,
             blocked: false,
             spooling: false,
+            preparing: false,
             awaits_credit: false,
             ticking: false,
             draining: false,
@@ -162,7 +169,7 @@ impl Publisher {
         loop {
             self.apply_releases();
             let unsent = self.started.iter().position(|task| !task.is_sent());
-            if unsent.is_none() && self.waiting.is_empty() && self.unloaded.is_empty() {
+            if self.preparing || (unsent.is_none() && self.waiting.is_empty() && self.unloaded.is_empty()) {
                 return Ok(());
             }
             let Some(appetite) = self.opener.outlet().map(|outlet| outlet.appetite()) else { return Ok(()) };
@@ -221,7 +228,7 @@ impl Publisher {
 
     fn send_piece(&mut self, task: usize, window: &Arc<Credits>) {
         let Some(outlet) = self.opener.outlet() else { return };
-        let (records, tally, obstacle) = self.encoders.encode(&self.started[task], outlet);
+        let (records, tally, stop) = self.encoders.encode(&self.started[task], outlet);
         if tally.rows > 0 {
             self.started[task].sent += tally.rows;
             self.flights_sent += 1;
@@ -235,11 +242,41 @@ impl Publisher {
             });
             outlet.send(records, receipt);
         }
-        if let Some(obstacle) = obstacle {
-            self.holds.meet(&mut self.started[task], obstacle);
-            if !self.holds.is_empty() {
-                self.started.iter_mut().for_each(|task| task.divert(|table| self.holds.contains(table)));
+        match stop {
+            Some(Stop::Obstacle(obstacle)) => {
+                self.holds.meet(&mut self.started[task], obstacle);
+                self.divert_held();
             }
+            Some(Stop::Unprepared { table, relaxed }) => {
+                self.preparing = true;
+                let (chain, sink, address) = (self.chain.clone(), self.sink, self.address.clone());
+                self.address.spawn(async move {
+                    let prepared = prepare(&chain, sink, &table, relaxed).await?;
+                    address.send(Message::Prepared { table, relaxed, prepared });
+                    Ok(())
+                });
+            }
+            None => {}
+        }
+    }
+
+    fn prepared(&mut self, table: Arc<Table>, relaxed: bool, prepared: Prepared) {
+        self.preparing = false;
+        match prepared {
+            Prepared::Ready(admitted, ids) => self.encoders.compile(table, &admitted, &ids, relaxed),
+            Prepared::Held(kind, cause) => {
+                // After a failure meanwhile, older rows come first again. They are sent, and this one is met anew.
+                if let Some(next) = self.started.iter().flat_map(Task::unsent).next().filter(|next| *next.table() == table) {
+                    self.holds.hold(next, kind, cause, None);
+                }
+                self.divert_held();
+            }
+        }
+    }
+
+    fn divert_held(&mut self) {
+        if !self.holds.is_empty() {
+            self.started.iter_mut().for_each(|task| task.divert(|table| self.holds.contains(table)));
         }
     }
 

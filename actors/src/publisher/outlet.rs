@@ -77,10 +77,7 @@ impl Opener {
     pub fn fail(&mut self, fault: Fault) {
         self.outlet = None;
         self.failures += 1;
-        // While the whole sink is unreachable, that one problem says it all.
-        if !self.chain.sinks[self.sink].unreachable.load(std::sync::atomic::Ordering::Relaxed) {
-            self.chain.live.problem(&self.subject(), Some(fault));
-        }
+        self.chain.sink_problem(self.sink, &self.subject(), fault);
     }
 
     pub fn succeed(&mut self) {

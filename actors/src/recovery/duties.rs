@@ -97,7 +97,7 @@ impl<'a> Planner<'a> {
             if resnapshot_all {
                 self.settle_table_gap(&table.name, GapPolicy::Resnapshot);
             } else if !new_to.is_empty() && !is_settled && (self.spec.initial_snapshot || table.missed_changes) {
-                self.snapshot(whole(&table.name), replaced, new_to);
+                self.snapshot(Selection::whole(&table.name), replaced, new_to);
             }
         }
         for (table, reason) in survey.gaps.iter().filter(|_| !resnapshot_all) {
@@ -110,7 +110,7 @@ impl<'a> Planner<'a> {
             }
         }
         for (table, part) in &survey.refills {
-            self.snapshot(Selection { part: Some(part.clone()), ..whole(table) }, false, self.all_sinks());
+            self.snapshot(Selection { part: Some(part.clone()), ..Selection::whole(table) }, false, self.all_sinks());
         }
         Ok(())
     }
@@ -135,11 +135,14 @@ impl<'a> Planner<'a> {
         self.duties.table_gaps.remove(table);
         if action == GapPolicy::Resnapshot {
             // Only a truncate can remove the rows that were deleted during the gap.
-            self.snapshot(whole(table), true, self.all_sinks());
+            self.snapshot(Selection::whole(table), true, self.all_sinks());
         }
     }
 
     pub fn snapshot(&mut self, selection: Selection, truncate: bool, sinks: Vec<usize>) {
+        if selection == Selection::whole(&selection.table) && sinks.len() == self.spec.sinks.len() {
+            self.writes.delete(Key::new(&self.spec.name, Kind::StaleRows).table(&selection.table));
+        }
         let job = Addressed { duty: Job::new(unique_id(), selection, truncate), sinks };
         job.record(self.spec, Kind::Snapshot, job.duty.id, &mut self.writes);
         self.duties.snapshots.push(job);
@@ -161,8 +164,4 @@ impl<'a> Planner<'a> {
     fn gap_key(&self, table: &TableName) -> Key {
         Key::new(&self.spec.name, Kind::TableGap).table(table)
     }
-}
-
-fn whole(table: &TableName) -> Selection {
-    Selection { table: table.clone(), filter: None, part: None }
 }

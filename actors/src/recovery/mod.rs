@@ -45,6 +45,13 @@ pub(crate) struct Begin {
     pub survey: Survey,
 }
 
+pub(crate) struct SnapshotRequest {
+    pub selections: Vec<Selection>,
+    pub sinks: Vec<usize>,
+    /// Voids the rows that the sinks have.
+    pub truncate: bool,
+}
+
 pub(crate) struct Checkpoint {
     /// In the order of the sinks.
     pub cursors: Vec<Cursor>,
@@ -63,7 +70,7 @@ pub(crate) enum Message {
     /// Answers with the cursors and with all that is left to do.
     Begin(Owner, Begin, Answer<(Vec<Cursor>, Duties)>),
     Survey(Owner, Survey, Answer<Duties>),
-    Snapshot(Owner, Vec<Selection>, Vec<usize>, Answer<Duties>),
+    Snapshot(Owner, SnapshotRequest, Answer<Duties>),
     SettleGaps(Owner, Vec<TableName>, GapPolicy, Answer<Duties>),
     /// Answers with the position to confirm, if it has moved.
     Checkpoint(Owner, Checkpoint, Answer<Option<u64>>),
@@ -99,9 +106,9 @@ impl Role for RecoveryCoordinator {
             Message::Survey(owner, survey, reply) => {
                 self.plan(&owner, reply, move |plan| plan.survey(&survey, None)).await
             }
-            Message::Snapshot(owner, selections, sinks, reply) => {
+            Message::Snapshot(owner, SnapshotRequest { selections, sinks, truncate }, reply) => {
                 self.plan(&owner, reply, move |plan| {
-                    selections.into_iter().for_each(|selection| plan.snapshot(selection, false, sinks.clone()));
+                    selections.into_iter().for_each(|selection| plan.snapshot(selection, truncate, sinks.clone()));
                     Ok(())
                 })
                 .await

@@ -14,6 +14,14 @@ pub(crate) enum Kind {
     Memo,
     /// table
     Schema,
+    /// table
+    Approval,
+    /// table
+    StaleRows,
+    /// sink, table
+    Standing,
+    /// registry, subject, schema
+    WireId,
     /// sink, table
     KnownTable,
     /// sink, id
@@ -46,7 +54,11 @@ impl Key {
             Kind::Cursor => "cursor",
             Kind::Memo => "memo",
             Kind::Schema => "schema",
-            Kind::KnownTable => "table",
+            Kind::Approval => "approval",
+ Kind::StaleRows => "stale",
+ Kind::Standing => "standing",
+ Kind::WireId => "wire-id",
+ Kind::KnownTable => "table",
             Kind::Snapshot => "snapshot",
             Kind::Announcement => "announcement",
             Kind::TableGap => "gap",

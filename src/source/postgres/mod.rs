@@ -19,7 +19,7 @@ use std::sync::atomic::AtomicU32;
 
 use async_trait::async_trait;
 use wakeline_actors::Fault;
-use wakeline_actors::model::Operation;
+use wakeline_actors::model::{Column, Operation};
 use wakeline_actors::source::{Resume, Session, Source};
 
 pub use wire::ConnInfo;
@@ -80,6 +80,10 @@ impl Postgres {
 impl Source for Postgres {
     async fn connect(&self, resume: Resume) -> Result<Session, Fault> {
         connect::connect(self, resume).await
+    }
+
+    fn widens(&self, from: &Column, to: &Column) -> bool {
+        catalog::widens(from, to)
     }
 
     fn show_position(&self, position: u64) -> String {

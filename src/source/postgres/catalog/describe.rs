@@ -33,6 +33,7 @@ pub struct CatalogColumn {
     pub name: String,
     type_id: TypeId,
     not_null: bool,
+    fills_old_rows: bool,
     default: Option<String>,
     is_published: bool,
 }
@@ -100,6 +101,7 @@ impl Description {
                 'columns', (SELECT coalesce(json_agg(json_build_object(
                     'name', attname, 'type_id', json_build_array(atttypid::int8, atttypmod),
                     'not_null', attnotnull,
+                    'fills_old_rows', atthasmissing OR atthasdef OR attnotnull,
                     'default', (SELECT pg_get_expr(adbin, 0) FROM pg_attrdef WHERE adrelid = c.oid AND adnum = attnum AND attgenerated = ''),
                     'is_published', CASE WHEN {column_list} IS NULL THEN attgenerated = '' OR coalesce({generated}, false)
                                          ELSE attnum = ANY({column_list}) END) ORDER BY attnum), '[]')
@@ -191,6 +193,7 @@ impl Relation {
             Column {
                 nullable: !known.is_some_and(|known| known.not_null),
                 default: known.and_then(|known| default(known.default.as_deref()?)),
+                fills_old_rows: known.is_some_and(|known| known.fills_old_rows),
                 type_id: types::number(logged.type_id),
                 ..Column::new(&logged.name, sql_type, value_type)
             }

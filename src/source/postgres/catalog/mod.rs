@@ -3,6 +3,8 @@
 mod describe;
 mod inventory;
 mod types;
+mod widening;
 
 pub use describe::{Description, Relation, RelationColumn, TREE, quote_table};
+pub use widening::widens;
 pub use inventory::{Inventory, Listed, PublicationStamp};

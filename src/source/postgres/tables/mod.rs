@@ -1,14 +1,16 @@
 //! Reads of the tables themselves: snapshots, and values that the log left out.
 
+mod alter;
 mod copy;
 mod fetch;
 mod plan;
+mod preview;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use wakeline_actors::Fault;
-use wakeline_actors::model::{Event, TableName, now_us};
+use wakeline_actors::model::{Event, Table, TableName, now_us};
 use wakeline_actors::source::{Fetched, Plan, Seam, Selection, Tables, Visibility};
 
 use super::catalog::quote_table;
@@ -43,6 +45,10 @@ impl Tables for TableReads {
     ) -> Result<Arc<dyn Visibility>, Fault> {
         let oid = self.0.memo.lock().oid_of(table).unwrap_or(0);
         Ok(Arc::new(visibility::settle(&self.0.pool, oid, &self.0.settings.publication, waiting).await?))
+    }
+
+    async fn preview(&self, table: &TableName, statements: &str) -> Result<(Arc<Table>, Arc<Table>), Fault> {
+        preview::preview(&self.0, table, statements).await
     }
 
     async fn plan(&self, selection: &Selection, seam: Option<Arc<Seam>>) -> Result<Option<Arc<dyn Plan>>, Fault> {

@@ -1,0 +1,161 @@
+//! What must happen before a sink gets the first row of a table's version: the verdict, the ids of its wire schemas,
+//! and its `SCHEMA_CHANGE`. The Publisher sends that event itself, and waits for it, so no row can overtake it.
+//!
+//! The sink's standing is stored last. After a crash the steps are taken again, and the event keeps its id.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use crate::chain::Chain;
+use crate::format::{Records, Undeliverable};
+use crate::model::{Batch, Cell, Operation, Table, TableKind, now_us};
+use crate::registry::{self, Admission, OnIncompatible, Request, Step};
+use crate::runtime::Reply;
+use crate::sink::Receipt;
+use crate::source::Selection;
+use crate::status::HoldKind;
+use crate::supervisor::backoff;
+use crate::{Fault, recovery, snapshotter};
+
+pub(crate) enum Prepared {
+    /// The table as it is to be encoded, and its wire schemas' ids.
+    Ready(Arc<Table>, Vec<u32>),
+    Held(HoldKind, String),
+}
+
+/// Tries until the sink and its registry have answered. With `relaxed`, no column but the key's is required.
+pub(super) async fn prepare(chain: &Chain, sink: usize, table: &Arc<Table>, relaxed: bool) -> Result<Prepared, Fault> {
+    let (subject, mut failures) = (format!("preparing {} for sink {}", table.name, chain.spec.sinks[sink].name), 0);
+    let prepared = loop {
+        match (Preparation { chain, sink }).attempt(table, relaxed).await {
+            Ok(prepared) => break prepared,
+            Err(fault) => chain.sink_problem(sink, &subject, fault),
+        }
+        failures += 1;
+        tokio::time::sleep(backoff(failures.min(3))).await;
+    };
+    chain.live.problem(&subject, None);
+    match prepared {
+        Prepared::Held(kind, cause) if chain.spec.on_incompatible == OnIncompatible::Halt => {
+            let remedy = if kind == HoldKind::Schema { ". To go on, accept it with `wakeline schema accept`" } else { "" };
+            Err(Fault::definite(format!("{}: {cause}{remedy}", table.name)))
+        }
+        prepared => Ok(prepared),
+    }
+}
+
+struct Preparation<'a> {
+    chain: &'a Chain,
+    sink: usize,
+}
+
+impl Preparation<'_> {
+    async fn attempt(&self, table: &Arc<Table>, relaxed: bool) -> Result<Prepared, Fault> {
+        let (sink, asked) = (self.sink, table.clone());
+        let Admission { mut table, unannounced, objection, needs_snapshot, standing } = match table.kind {
+            TableKind::Rows => self.ask(|reply| Request::Admit { sink, table: asked, reply }).await?,
+            _ => Admission { table: asked, unannounced: Vec::new(), objection: None, needs_snapshot: false, standing: None },
+        };
+        if relaxed {
+            let Table { columns, key, .. } = Arc::make_mut(&mut table);
+            columns.iter_mut().enumerate().for_each(|(index, column)| column.nullable |= !key.contains(&index));
+        }
+        let prepared = match objection {
+            Some(objection) => Prepared::Held(HoldKind::Schema, objection),
+            None => match self.wire_ids(&table).await? {
+                Ok(ids) => Prepared::Ready(table.clone(), ids),
+                // It is announced once the registry has taken it.
+                Err(Undeliverable(refusal)) => return Ok(Prepared::Held(HoldKind::Registry, refusal)),
+            },
+        };
+        for step in &unannounced {
+            self.announce(step).await?;
+        }
+        if needs_snapshot {
+            self.replace_rows(&table).await?;
+        }
+        if let Some(standing) = standing {
+            self.ask(|reply| Request::Record { sink, table: table.name.clone(), standing, reply }).await?;
+        }
+        Ok(prepared)
+    }
+
+    async fn ask<T>(&self, request: impl FnOnce(Reply<Result<T, Fault>>) -> Request) -> Result<T, Fault> {
+        self.chain.shared.registry.ask(|reply| registry::Message(self.chain.spec.clone(), request(reply))).await?
+    }
+
+    async fn wire_ids(&self, table: &Table) -> Result<Result<Vec<u32>, Undeliverable>, Fault> {
+        let (spec, mut ids) = (&self.chain.spec.sinks[self.sink], Vec::new());
+        for schema in spec.format.wire_schemas(table, &(spec.topic)(&table.name)) {
+            let registrar = spec.registrar.as_ref().expect("a format with wire schemas comes with a registrar");
+            let cache = async |id| match registrar.cache_name() {
+                Some(registry) => self.ask(|reply| Request::WireId { registry, schema: schema.clone(), id, reply }).await,
+                None => Ok(None),
+            };
+            if let Some(id) = cache(None).await? {
+                ids.push(id);
+                continue;
+            }
+            match registrar.register(&schema).await? {
+                Ok(id) => ids.push(cache(Some(id)).await?.unwrap_or(id)),
+                Err(refusal) => return Ok(Err(refusal)),
+            }
+        }
+        Ok(Ok(ids))
+    }
+
+    async fn announce(&self, step: &Step) -> Result<(), Fault> {
+        let (source, sink, stream) = (&self.chain.spec.name, &self.chain.spec.sinks[self.sink], Arc::new(Table::schema_changes()));
+        let undeliverable = |Undeliverable(cause)| Fault::definite(format!("its SCHEMA_CHANGE cannot be sent: {cause}"));
+        let ids = self.wire_ids(&stream).await?.map_err(undeliverable)?;
+        let (topic, batch) = ((sink.topic)(&stream.name), schema_change(source, &stream, step));
+        let mut outlet = self.chain.sinks[self.sink].connection.open(sink.sink.orders_by_topic().then_some(&topic)).await?;
+        let mut records = Records { topics: vec![(0, topic.into())], now_us: now_us(), ..Records::default() };
+        sink.format.encoder(&stream, &ids).encode(batch.event(0), &mut records).map_err(undeliverable)?;
+        let (settled, outcome) = tokio::sync::oneshot::channel();
+        outlet.send(records, Receipt::new(|outcome| drop(settled.send(outcome))));
+        outcome.await.expect("a receipt is settled even when it is dropped")?;
+        let labels = [("source", source.clone()), ("sink", sink.name.clone()), ("compatible", step.verdict.compatible.to_string())];
+        metrics::counter!("wakeline_schema_changes_total", &labels).increment(1);
+        Ok(())
+    }
+
+    /// Voids the rows under their old keys, and sends them again under the new ones.
+    async fn replace_rows(&self, table: &Table) -> Result<(), Fault> {
+        let (owner, selection) = (self.chain.owner.clone(), Selection::whole(&table.name));
+        let request = recovery::SnapshotRequest { selections: vec![selection], sinks: vec![self.sink], truncate: true };
+        let duties = self.chain.shared.coordinator.ask(|reply| recovery::Message::Snapshot(owner, request, reply)).await??;
+        self.chain.snapshotter.ask(|reply| snapshotter::Message::Start(duties.snapshots, reply)).await
+    }
+}
+
+fn schema_change(source: &str, stream: &Arc<Table>, step: &Step) -> Batch {
+    let (Step { version, verdict }, table) = (step, &step.version.table);
+    let action = match verdict.on_incompatible {
+        _ if verdict.compatible => "continue",
+        _ if step.is_accepted() => "accepted",
+        OnIncompatible::Hold => "hold",
+        OnIncompatible::Announce => "announce",
+        OnIncompatible::Halt => "halt",
+    };
+    let is_altered = !verdict.may_have_altered.is_empty();
+    let texts = [
+        Some(table.name.to_string()),
+        Some(source.to_owned()),
+        Some(format!("{}:v{}", table.name, table.version - 1)),
+        Some(format!("{}:v{}", table.name, table.version)),
+        Some(json!(verdict.changes).to_string()),
+        Some(if verdict.compatible { "compatible" } else { "incompatible" }.to_owned()),
+        Some(action.to_owned()),
+        Some(if is_altered { "t" } else { "f" }.to_owned()),
+        is_altered.then(|| crate::status::stale_rows_note(source, &table.name, &verdict.may_have_altered)),
+        // PostgreSQL's log does not carry the statement.
+        None,
+    ];
+    let mut batch = Batch::default();
+    let row = batch.push_row(texts.iter().map(|text| text.as_ref().map_or(Cell::Null, |text| Cell::Value(text.as_bytes()))));
+    batch.push_synthetic(stream, Operation::SchemaChange, version.since.commit, version.id, [Some(row)]);
+    batch.transactions[0].commit_time_us = version.time_us;
+    batch
+}
