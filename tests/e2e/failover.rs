@@ -2,6 +2,7 @@
 
 use wakeline_services::{PgVersion, Postgres};
 
+use crate::harness::values::leave_out;
 use crate::harness::*;
 
 fn either(db: &Database, other: &Postgres) -> String {

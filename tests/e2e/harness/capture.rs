@@ -4,6 +4,7 @@ use serde_json::Value;
 use wakeline_services::{PgVersion, Postgres};
 
 use super::service::Outcome;
+use super::values::leave_out;
 use super::{Database, Service};
 
 /// The newest version if it is at least `major`. Otherwise the test is left out, which CI does not allow.
@@ -13,11 +14,6 @@ pub fn needs_version(major: u32) -> Option<PgVersion> {
         leave_out(&format!("PostgreSQL {major} or later"));
     }
     newest
-}
-
-pub fn leave_out(missing: &str) {
-    assert!(!std::env::var("CI").is_ok_and(|ci| ci == "true"), "this test needs {missing}");
-    println!("left out: it needs {missing}");
 }
 
 /// The statements that a report tells its reader to run, leaving out mere warnings.

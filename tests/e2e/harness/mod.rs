@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use wakeline_services::{Kafka, PgVersion, Postgres};
 
-pub use capture::{leave_out, needs_version, statements_in};
+pub use capture::{needs_version, statements_in};
 pub use database::Database;
 pub use events::{Events, Line};
 pub use load::Load;
