@@ -52,7 +52,7 @@ pub(crate) struct Chain {
     /// The log's end when this generation connected.
     pub log_end_at_start: u64,
     // Each stage has its own pool, so that none can starve a stage that it waits for. Together with the sinks' they come
-    // to half the budget. The rest is for their overdrafts, the allocator's slack and the store's write buffers.
+    // to about half the budget. The rest is for their overdrafts, the allocator's slack and the store's write buffers.
     pub log_credits: Arc<Credits>,
     pub replay_credits: Arc<Credits>,
     pub snapshot_credits: Arc<Credits>,
@@ -179,7 +179,7 @@ async fn start(
         tables: session.tables,
         sinks,
         log_end_at_start: session.log_end,
-        log_credits: Credits::new(spec.memory / 16),
+        log_credits: Credits::new(spec.memory / 24),
         replay_credits: Credits::new(spec.memory / 16),
         snapshot_credits: Credits::new(spec.memory / 16),
         connector: connector.address(),

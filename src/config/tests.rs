@@ -77,3 +77,14 @@ fn no_mistake_quotes_a_secret() {
         assert!(!mistake(&text).contains("271828"), "{}", mistake(&text));
     }
 }
+
+#[test]
+fn the_example_configs_and_the_readmes_are_valid() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let read = |path: PathBuf| std::fs::read_to_string(path).unwrap();
+    let mut texts: Vec<_> = root.join("config").read_dir().unwrap().map(|entry| read(entry.unwrap().path())).collect();
+    texts.push(read(root.join("README.md")).split("```toml").nth(1).unwrap().split("```").next().unwrap().to_owned());
+    for text in texts {
+        Config::from_text(&text, root, &|_| Some("x".into())).map(drop).expect(&text);
+    }
+}

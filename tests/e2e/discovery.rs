@@ -93,8 +93,6 @@ fn a_publication_that_sends_partitions_under_their_own_names_is_followed_or_refu
     db.run_named("CREATE PUBLICATION $PUB FOR TABLE hit");
     let service = Service::new(&db.to_file("tables = ['public.hit']"));
     assert_contains(&service.once().expect(1).stderr, "SET (publish_via_partition_root = true);");
-    service.configure(&db.to_file("exclude_tables = ['public.hit']"));
-    assert_contains(&service.once().expect(1).stderr, r#"exclude_tables = ["public.hit", "public.hit_a"]"#);
 
     service.configure(&db.to_file(""));
     service.once().expect(0);
@@ -137,4 +135,16 @@ fn odd_names_survive_snapshots_streaming_and_restarts() {
         assert_eq!(events.fold(), db.rows(table));
         assert_eq!(db.column("SELECT pubname FROM pg_publication"), [r#"MainPub, "it's""#]);
     });
+}
+
+#[test]
+fn an_excluded_table_stays_out_when_its_partitions_are_published_under_their_own_names() {
+    let db = Database::new(&Load::table("ev", 1));
+    db.run(&format!("CREATE PUBLICATION {} FOR ALL TABLES", db.name));
+    let service = Service::start(&db.to_file("exclude_tables = ['public.cards']"));
+    db.run(
+        "CREATE TABLE cards (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE cards_a PARTITION OF cards DEFAULT;
+         INSERT INTO cards VALUES (1); INSERT INTO ev VALUES (2, 0)",
+    );
+    assert!(service.wait_for_events(2).iter().all(|event| event.topic == "db.public.ev"));
 }

@@ -139,7 +139,8 @@ fn a_blocked_sink_spools_while_the_other_goes_on_and_catches_up_in_order() {
 #[test]
 fn a_nearly_full_disk_stops_the_reading_and_drops_nothing() {
     let db = Database::new("CREATE TABLE amounts (id int PRIMARY KEY, n numeric(8,2))");
-    let config = |top: &str, option: &str| format!("{top}\n{}format = 'debezium'\n{option}", db.to_file(""));
+    let config =
+        |top: &str, option: &str| format!("{top}\n{}format = 'debezium'\n{option}", db.to_file("snapshot = 'never'"));
     let service = Service::start(&config("min_free_disk = '1000TiB'", ""));
     db.run("INSERT INTO amounts VALUES (1, 'NaN'), (2, 2)");
     let status = service.wait_for_text("reading has stopped");

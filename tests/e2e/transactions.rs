@@ -202,7 +202,7 @@ fn messages_arrive_once_and_in_order_across_restarts() {
 fn a_transaction_that_the_server_cannot_stream_arrives_after_its_commit() {
     on_every_version(|postgres| {
         let db = streaming(postgres, "");
-        let service = Service::start(&db.to_file(""));
+        let service = Service::start(&db.to_file("snapshot = 'never'"));
         let undone = format!("SAVEPOINT s; ALTER TABLE ev ADD undone int; {} ROLLBACK TO s;", fill(1001, 3000));
         let altered =
             format!("ALTER TABLE ev ADD note text DEFAULT 'n'; {} ALTER TABLE ev DROP note;", fill(2001, 2001));

@@ -151,18 +151,10 @@ pub fn plan<'a>(settings: &Settings, inventory: &'a Inventory) -> Capture<'a> {
     for table in &inventory.tables {
         let mut refuse = |cause: String, remedy| capture.refused.push(Refusal { table: table.name(), cause, remedy });
         let (membership, if_ours) = (membership(table), (managed && table.is_listed()).then_some(table));
-        let excluded_root = inventory.ancestors(table).find(|above| settings.tables.excludes(&above.name()));
+        let has_excluded_root = inventory.ancestors(table).any(|above| settings.tables.excludes(&above.name()));
         let published_root = inventory.ancestors(table).find(|above| !above.membership.is_empty());
-        if !is_wanted(table) || (via_root && inventory.ancestors(table).any(is_wanted)) {
+        if !is_wanted(table) || has_excluded_root || (via_root && inventory.ancestors(table).any(is_wanted)) {
             capture.surplus.extend(if_ours);
-        } else if let Some(root) = excluded_root {
-            capture.surplus.extend(if_ours);
-            if !via_root && !membership.is_empty() {
-                refuse(
-                    format!("it is published under its own name, so excluding {} does not stop it", root.name()),
-                    None,
-                );
-            }
         } else if let Some(root) = published_root.filter(|_| via_root && !managed) {
             refuse(
                 format!("its changes are published as those of {}, which `tables` does not match", root.name()),

@@ -19,7 +19,8 @@ pub struct ServerIdentity {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableMemo {
     pub name: TableName,
-    pub identity: String,
+    /// When its capture under this name began.
+    pub since_us: i64,
     pub membership: Vec<String>,
     pub primary_key: Vec<String>,
     /// Each with what tells one attachment of it from another.

@@ -10,7 +10,7 @@ use wakeline_actors::source::{CapturedTable, Survey};
 
 use super::Settings;
 use super::capture::{self, Action, Capture, Refusal};
-use super::catalog::{Inventory, Listed};
+use super::catalog::{Inventory, Listed, Relation};
 use super::memo::{Memo, TableMemo};
 use super::wire::{Connection, Error, Pool, code};
 
@@ -27,17 +27,47 @@ pub struct Database {
     pub memo: Mutex<Memo>,
     /// Every primary key seen since connecting. The log may still hold rows of a table that has been dropped.
     pub primary_keys: Mutex<HashMap<u32, Vec<String>>>,
+    /// Captured tables that had changes under a name that is not captured, since the last survey.
+    passed_over: Mutex<BTreeSet<u32>>,
 }
 
 impl Database {
     pub fn new(settings: Arc<Settings>, pool: Arc<Pool>, memo: Memo) -> Arc<Self> {
         let primary_keys = memo.tables.iter().map(|(oid, table)| (*oid, table.primary_key.clone())).collect();
-        Arc::new(Self { settings, pool, memo: Mutex::new(memo), primary_keys: Mutex::new(primary_keys) })
+        Arc::new(Self {
+            settings,
+            pool,
+            memo: Mutex::new(memo),
+            primary_keys: Mutex::new(primary_keys),
+            passed_over: Mutex::default(),
+        })
+    }
+
+    /// Whether the changes that the log gives under this name are wanted.
+    pub async fn captures(&self, relation: &Relation, commit_time_us: Option<i64>) -> Result<bool, Fault> {
+        let tables = &self.settings.tables;
+        if !tables.matches(&relation.name) {
+            let was_captured = |table: &TableMemo| commit_time_us.is_none_or(|time| time > table.since_us);
+            if self.memo.lock().tables.get(&relation.oid).is_some_and(was_captured) {
+                self.passed_over.lock().insert(relation.oid);
+            }
+            return Ok(false);
+        }
+        // Some publications send a partition's changes under its own name, and excluding its root must still hold.
+        let sql = "SELECT nspname, relname FROM pg_partition_ancestors($1::oid) JOIN pg_class c ON c.oid = relid
+                   JOIN pg_namespace n ON n.oid = relnamespace";
+        for row in self.pool.get().await?.rows_with(sql, &[&relation.oid.to_string()]).await? {
+            if tables.excludes(&TableName::new(row.get::<String>(0)?, row.get::<String>(1)?)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// `after_gap` forgives what has changed, since the gap in the whole log covers it.
     pub async fn survey(&self, after_gap: bool) -> Result<Survey, Fault> {
         let (settings, mut connection) = (&*self.settings, self.pool.get().await?);
+        let passed_over = std::mem::take(&mut *self.passed_over.lock());
         let mut inventory = Inventory::load(&mut connection, &settings.publication).await?;
         let known = self.memo.lock().clone();
         let stamp = inventory.publication.as_ref().map(|publication| publication.stamp.clone());
@@ -77,11 +107,21 @@ impl Database {
         for (table, membership) in capture.captured {
             let (name, before) = (table.name(), known.tables.get(&table.oid));
             let kept = before.filter(|before| before.name == name);
-            let identity = kept.map_or_else(|| format!("{}@{}", table.oid, now_us()), |kept| kept.identity.clone());
+            let since_us = kept.map_or_else(now_us, |kept| kept.since_us);
+            if kept.is_some() && passed_over.contains(&table.oid) {
+                survey.gaps.push((
+                    name.clone(),
+                    "it was renamed and renamed back, and its changes in between were not captured".into(),
+                ));
+            }
             let was_unpublished = before.is_none() && known.selection == memo.selection && table.is_listed();
             let replaces_another = kept.is_none() && known.oid_of(&name).is_some();
             let missed_changes = (was_unpublished || replaces_another) && !after_gap;
-            survey.tables.push(CapturedTable { name: name.clone(), identity: identity.clone(), missed_changes });
+            survey.tables.push(CapturedTable {
+                name: name.clone(),
+                identity: format!("{}@{since_us}", table.oid),
+                missed_changes,
+            });
             let partitions = inventory.tree(table).into_iter().skip(1);
             let partitions = partitions.map(|part| (part.oid, part.attachment.clone().unwrap_or_default())).collect();
             if let Some(before) = before.filter(|before| before.partitions != partitions && !after_gap) {
@@ -89,7 +129,7 @@ impl Database {
             }
             let primary_key = table.primary_key.clone();
             self.primary_keys.lock().insert(table.oid, primary_key.clone());
-            memo.tables.insert(table.oid, TableMemo { name, identity, membership, primary_key, partitions });
+            memo.tables.insert(table.oid, TableMemo { name, since_us, membership, primary_key, partitions });
         }
         survey.memo = serde_json::to_string(&memo).expect("a memo is plain data");
         *self.memo.lock() = memo;

@@ -81,6 +81,7 @@ pub async fn start(
         pacer,
         deadline,
         silence: Duration::ZERO,
+        last_read: Instant::now(),
         lessons,
     };
     Ok((Box::new(reader), feedback))
@@ -96,12 +97,22 @@ struct Reader {
     deadline: Duration,
     /// Counts only the time spent listening.
     silence: Duration,
+    last_read: Instant,
     lessons: Arc<Lessons>,
 }
 
 #[async_trait]
 impl Log for Reader {
     async fn read(&mut self) -> Result<Vec<LogItem>, Fault> {
+        self.pacer.after_absence(self.last_read.elapsed());
+        let items = self.read_batch().await;
+        self.last_read = Instant::now();
+        items
+    }
+}
+
+impl Reader {
+    async fn read_batch(&mut self) -> Result<Vec<LogItem>, Fault> {
         let began = Instant::now();
         loop {
             while let Some(need) = self.decode_arrived()? {
@@ -136,9 +147,7 @@ impl Log for Reader {
             }
         }
     }
-}
 
-impl Reader {
     /// Decodes until the bytes run out, a batch is full, or the catalogue is needed.
     fn decode_arrived(&mut self) -> Result<Option<Need>, Fault> {
         let (mut latest, mut need) = (None, None);
@@ -191,7 +200,7 @@ impl Reader {
     async fn meet(&mut self, need: Need) -> Result<(), Fault> {
         match need {
             Need::Table { relation, committed } => {
-                let is_captured = self.database.settings.tables.matches(&relation.name);
+                let is_captured = self.database.captures(&relation, self.decoder.commit_time_us()).await?;
                 let table = if is_captured { Some(self.describe(&relation, committed).await?) } else { None };
                 self.decoder.learn(Shape { relation, table });
             }

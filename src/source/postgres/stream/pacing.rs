@@ -45,7 +45,7 @@ impl Phase {
             Self::Trial { paced_rate } if seconds > 0.1 => {
                 Some(if rate > 1.5 * paced_rate { Self::Unpaced } else { Self::Paced })
             }
-            Self::Unpaced if seconds > 10.0 => Some(Self::Paced),
+            Self::Unpaced if seconds > 3.0 => Some(Self::Paced),
             _ => None,
         }
     }
@@ -85,6 +85,14 @@ impl Pacer {
     pub fn set_far_behind(&mut self, far_behind: bool) {
         if self.socket.is_some() && far_behind != self.phase.is_some() {
             self.enter(far_behind.then_some(Phase::Paced));
+        }
+    }
+
+    /// The reader was not called for this long. If it waited for credit, the server is not what limits the rate, and what
+    /// has been measured would only mislead.
+    pub fn after_absence(&mut self, absence: Duration) {
+        if absence > PAUSE / 2 && matches!(self.phase, Some(Phase::Paced | Phase::Trial { .. })) {
+            (self.phase, self.phase_began, self.phase_bytes) = (Some(Phase::Paced), Instant::now(), 0);
         }
     }
 
@@ -153,6 +161,6 @@ mod tests {
             [1_000_000, 2_200_000, 8_000_000].map(after),
             [Phase::Paced, Phase::Paced, Phase::Unpaced].map(Some)
         );
-        assert_eq!(Phase::Unpaced.next(1, Duration::from_secs(11), false), Some(Phase::Paced));
+        assert_eq!(Phase::Unpaced.next(1, Duration::from_secs(4), false), Some(Phase::Paced));
     }
 }
