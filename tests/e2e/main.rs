@@ -15,6 +15,8 @@ mod kafka;
 mod mistakes;
 mod no_harm;
 mod outages;
+mod registry;
+mod registry_external;
 mod setup;
 mod snapshots;
 mod spool;

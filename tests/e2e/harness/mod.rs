@@ -5,6 +5,7 @@ mod database;
 mod events;
 mod load;
 mod service;
+pub mod registry;
 pub mod values;
 
 use std::sync::LazyLock;

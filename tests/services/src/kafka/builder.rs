@@ -92,7 +92,7 @@ impl KafkaBuilder {
         let kafka = Kafka { brokers, secure_brokers, config_file, jvm_options, idle: Default::default(), sandbox };
         kafka.start_again();
         if kafka.secure_brokers.is_some() {
-            grant_to_writer(&kafka);
+            kafka.grant_to_writer(&["Describe", "Write"], "granted.");
         }
         kafka
     }
@@ -112,9 +112,12 @@ fn set_security(properties: &mut Properties) {
         .set("super.users", "User:ANONYMOUS;User:admin");
 }
 
-fn grant_to_writer(kafka: &Kafka) {
-    run(Kafka::tool("org.apache.kafka.tools.AclCommand")
-        .args(["--bootstrap-server", kafka.brokers(), "--add", "--allow-principal", "User:writer"])
-        .args(["--operation", "Describe", "--operation", "Write"])
-        .args(["--resource-pattern-type", "prefixed", "--topic", "granted."]));
+impl Kafka {
+    /// Lets the user `writer` of a secured broker do these things to the topics whose names start so.
+    pub fn grant_to_writer(&self, operations: &[&str], topic_prefix: &str) {
+        run(Self::tool("org.apache.kafka.tools.AclCommand")
+            .args(["--bootstrap-server", self.brokers(), "--add", "--allow-principal", "User:writer"])
+            .args(operations.iter().flat_map(|operation| ["--operation", operation]))
+            .args(["--resource-pattern-type", "prefixed", "--topic", topic_prefix]));
+    }
 }
