@@ -6,6 +6,7 @@ use std::hint::black_box;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use wakeline::format::avro::{DebeziumAvro, NativeAvro};
 use wakeline::format::debezium::{Debezium, Options, SourceInfo};
 use wakeline::format::native::Native;
 use wakeline_actors::format::{Format, Records};
@@ -124,7 +125,8 @@ fn full_batch(shape: &Shape) -> Batch {
 
 /// The median over many passes, which other work on the machine disturbs less than the mean.
 fn nanos_per_row(format: &dyn Format, batch: &Batch) -> u128 {
-    let mut encoder = format.encoder(&batch.tables[0]);
+    let ids: Vec<u32> = (1..).take(format.wire_schemas(&batch.tables[0], "orders").len()).collect();
+    let mut encoder = format.encoder(&batch.tables[0], &ids);
     let mut out = Records::default();
     let mut passes = Vec::new();
     while passes.iter().sum::<Duration>() < TIME_PER_MEASUREMENT {
@@ -145,15 +147,19 @@ fn nanos_per_row(format: &dyn Format, batch: &Batch) -> u128 {
 
 fn main() {
     let word = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
-    let debezium = |include_schema| {
-        let origin = SourceInfo { connector: "postgresql", name: "cdc".into(), database: "shop".into() };
-        Debezium::new(Options { include_schema, ..Options::default() }, origin)
-    };
-    let formats: [&dyn Format; 3] = [&Native::new(true), &debezium(false), &debezium(true)];
-    println!("{:<34}{:>12}{:>12}{:>14}", "ns per row", "native", "debezium", "with schema");
+    let origin = SourceInfo { connector: "postgresql", name: "cdc".into(), database: "shop".into() };
+    let debezium = |include_schema| Debezium::new(Options { include_schema, ..Options::default() }, origin.clone());
+    let formats: [(&str, &dyn Format); 5] = [
+        ("native", &Native::new(true)),
+        ("native Avro", &NativeAvro::new("cdc")),
+        ("debezium", &debezium(false)),
+        ("with schema", &debezium(true)),
+        ("debezium Avro", &DebeziumAvro::new(Options::default(), origin.clone())),
+    ];
+    println!("{:<34}{}", "ns per row", formats.map(|(name, _)| format!("{name:>15}")).concat());
     for shape in SHAPES.iter().filter(|shape| shape.name.contains(&word)) {
         let batch = full_batch(shape);
-        let [native, plain, with_schema] = formats.map(|format| nanos_per_row(format, &batch));
-        println!("{:<34}{native:>12}{plain:>12}{with_schema:>14}", shape.name);
+        let times = formats.map(|(_, format)| format!("{:>15}", nanos_per_row(format, &batch)));
+        println!("{:<34}{}", shape.name, times.concat());
     }
 }

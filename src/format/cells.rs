@@ -1,13 +1,15 @@
-//! The function that writes a column's cells as JSON, and those of them that both JSON formats use.
+//! The function that writes a column's cells, and those of them that both formats use.
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 
+use super::encoding::Encoding;
+use super::iso8601;
 use super::value::array::{self, Token};
 use super::value::binary::Hex;
-use super::value::temporal::Timestamp;
+use super::value::decimal::Unscaled;
+use super::value::temporal::{self, Timestamp};
 use super::value::{Extended, Malformed, Scratch, decimal, scalar};
-use super::{iso8601, json};
 
 /// Why a cell cannot be written, and the remedy. It follows the column's name in the message.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,7 +24,7 @@ impl From<Malformed> for Fault {
     }
 }
 
-/// Appends the JSON value of a cell that is not null.
+/// Appends the value of a cell that is not null.
 pub type CellWriter = Box<dyn FnMut(&mut Vec<u8>, &[u8]) -> Result<(), Fault>>;
 
 pub fn writer(write: impl FnMut(&mut Vec<u8>, &[u8]) -> Result<(), Fault> + 'static) -> CellWriter {
@@ -40,51 +42,77 @@ pub fn parsed<T>(
     })
 }
 
-pub fn boolean() -> CellWriter {
-    parsed(scalar::boolean, json::write_boolean)
+pub fn boolean<E: Encoding>() -> CellWriter {
+    parsed(scalar::boolean, E::boolean)
 }
 
-pub fn integer() -> CellWriter {
+pub fn string<E: Encoding>() -> CellWriter {
     writer(|out, text| {
-        scalar::integer(text)?;
-        out.extend_from_slice(text);
-        Ok(())
-    })
-}
-
-pub fn string() -> CellWriter {
-    writer(|out, text| {
-        json::write_string(out, text);
+        E::string(out, text);
         Ok(())
     })
 }
 
 /// A date or timestamp as a string: what `write` makes of it, or `infinity` or `-infinity`.
-pub fn extended_string<T>(
+pub fn extended_string<E: Encoding, T>(
     parse: impl Fn(&[u8]) -> Result<Extended<T>, Malformed> + 'static,
     write: impl Fn(&mut Vec<u8>, T) + 'static,
 ) -> CellWriter {
     parsed(parse, move |out, value| match value {
-        Extended::Finite(value) => json::quoted(out, |out| write(out, value)),
-        Extended::Infinity => json::write_plain_string(out, b"infinity"),
-        Extended::NegativeInfinity => json::write_plain_string(out, b"-infinity"),
+        Extended::Finite(value) => E::plain_string(out, |out| write(out, value)),
+        Extended::Infinity => E::string(out, b"infinity"),
+        Extended::NegativeInfinity => E::string(out, b"-infinity"),
     })
 }
 
 /// A timestamp as ISO 8601 that ends in `Z`.
-pub fn utc_string(
+pub fn utc_string<E: Encoding>(
     parse: impl Fn(&[u8]) -> Result<Extended<Timestamp>, Malformed> + 'static,
     least_digits: u8,
 ) -> CellWriter {
-    extended_string(parse, move |out, timestamp| {
+    extended_string::<E, _>(parse, move |out, timestamp| {
         iso8601::write_timestamp(out, timestamp, least_digits);
         out.push(b'Z');
     })
 }
 
+/// A date as days since 1970. The least and the greatest int32, which no date reaches, stand for the infinities.
+pub fn epoch_days<E: Encoding>() -> CellWriter {
+    parsed(temporal::date, |out, date| match date {
+        Extended::Finite(date) => E::integer(out, date.epoch_days()),
+        Extended::Infinity => E::integer(out, i32::MAX.into()),
+        Extended::NegativeInfinity => E::integer(out, i32::MIN.into()),
+    })
+}
+
+/// The least and the greatest int64 stand for the infinities, so no finite value may take them.
+pub fn extended_int64<E: Encoding, T>(
+    parse: impl Fn(&[u8]) -> Result<Extended<T>, Malformed> + 'static,
+    count: impl Fn(T) -> Result<i128, Fault> + 'static,
+    overflow: Fault,
+) -> CellWriter {
+    writer(move |out, text| {
+        let count = match parse(text)? {
+            Extended::Finite(value) => i64::try_from(count(value)?)
+                .ok()
+                .filter(|count| ![i64::MIN, i64::MAX].contains(count))
+                .ok_or(overflow)?,
+            Extended::Infinity => i64::MAX,
+            Extended::NegativeInfinity => i64::MIN,
+        };
+        E::integer(out, count);
+        Ok(())
+    })
+}
+
+/// Money as the bytes of a decimal's unscaled value.
+pub fn money_units<E: Encoding>() -> CellWriter {
+    parsed(decimal::money, |out, units| Unscaled::Small(units.into()).with_bytes(|bytes| E::bytes(out, bytes)))
+}
+
 /// Money as a string that holds a plain decimal.
-pub fn money_string(scale: u8) -> CellWriter {
-    parsed(decimal::money, move |out, units| json::quoted(out, |out| write_scaled(out, units, scale)))
+pub fn money_string<E: Encoding>(scale: u8) -> CellWriter {
+    parsed(decimal::money, move |out, units| E::plain_string(out, |out| write_scaled(out, units, scale)))
 }
 
 /// Appends `units` ÷ 10^`scale` as a plain decimal.
@@ -130,27 +158,19 @@ pub enum Base64 {
 }
 
 impl Base64 {
-    /// Appends the bytes as a JSON string.
-    #[inline]
-    pub fn write_string(self, out: &mut Vec<u8>, bytes: &[u8]) {
-        json::quoted(out, |out| self.write(out, bytes));
-    }
-
-    /// Appends the bytes that `hex` spells as a JSON string, without holding them all at once.
-    pub fn write_hex_string(self, out: &mut Vec<u8>, hex: Hex) {
+    /// Appends the bytes that `hex` spells, without holding them all at once.
+    pub fn write_hex(self, out: &mut Vec<u8>, hex: Hex) {
         // A multiple of three, so that only the last chunk is padded.
         let mut buffer = [0; 768];
-        json::quoted(out, |out| {
-            for chunk in hex.chunks(buffer.len()) {
-                let bytes = &mut buffer[..chunk.decode().len()];
-                bytes.iter_mut().zip(chunk.decode()).for_each(|(place, byte)| *place = byte);
-                self.write(out, bytes);
-            }
-        });
+        for chunk in hex.chunks(buffer.len()) {
+            let bytes = &mut buffer[..chunk.decode().len()];
+            bytes.iter_mut().zip(chunk.decode()).for_each(|(place, byte)| *place = byte);
+            self.write(out, bytes);
+        }
     }
 
     #[inline]
-    fn write(self, out: &mut Vec<u8>, bytes: &[u8]) {
+    pub fn write(self, out: &mut Vec<u8>, bytes: &[u8]) {
         let engine = match self {
             Self::Standard => &STANDARD,
             Self::UrlSafe => &URL_SAFE,

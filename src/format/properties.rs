@@ -1,4 +1,4 @@
-//! What holds for any cell text, in every format.
+//! What holds for any cell text, in every JSON format.
 
 use std::collections::HashSet;
 
@@ -11,21 +11,23 @@ use super::debezium::{Binary, Decimals, Options, Times};
 use super::native::Native;
 use super::testing::*;
 
-fn formats() -> Vec<Box<dyn Format>> {
+pub fn debezium_variants() -> [Options; 4] {
     let variants = [
         (Decimals::Precise, Times::Adaptive, Binary::Bytes),
         (Decimals::String, Times::Isostring, Binary::Hex),
         (Decimals::Double, Times::Connect, Binary::Base64UrlSafe),
         (Decimals::Precise, Times::Nanoseconds, Binary::Base64),
     ];
-    let debezium = variants.map(|(decimals, times, binary)| -> Box<dyn Format> {
-        Box::new(debezium(Options { decimals, times, binary, ..Options::default() }))
-    });
+    variants.map(|(decimals, times, binary)| Options { decimals, times, binary, ..Options::default() })
+}
+
+fn formats() -> Vec<Box<dyn Format>> {
+    let debezium = debezium_variants().map(|options| -> Box<dyn Format> { Box::new(debezium(options)) });
     debezium.into_iter().chain([Box::new(Native::new(true)) as _]).collect()
 }
 
 /// A valid cell of each type. JSON is missing, because the native format relies on the database's check of it.
-fn samples() -> Vec<(ValueType, &'static str)> {
+pub fn samples() -> Vec<(ValueType, &'static str)> {
     vec![
         (Bool, "t"),
         (Int64, "-9223372036854775808"),
@@ -55,7 +57,7 @@ fn samples() -> Vec<(ValueType, &'static str)> {
     ]
 }
 
-fn mutate(random: &mut Rng, sample: &str) -> String {
+pub fn mutate(random: &mut Rng, sample: &str) -> String {
     let alphabet: Vec<char> = sample.chars().chain("0099-+.,:\"\\{} e\n\0é🌊".chars()).collect();
     let mut text: Vec<char> = sample.chars().collect();
     for _ in 0..random.usize(1..4) {

@@ -9,7 +9,7 @@ use wakeline_actors::model::{Cell, Event, Operation, Row, Table};
 use super::cells::{CellWriter, Fault};
 use super::json;
 
-const ABSENT_KEY: Fault = Fault(
+pub const ABSENT_KEY: Fault = Fault(
     "is part of the key, but the log did not carry its value; give the table a replica identity that covers its key, \
      and pass the event with `wakeline skip`",
 );
@@ -19,6 +19,17 @@ pub enum Key<'a> {
     Of(Row<'a>),
     /// A truncate concerns every key, but a compacted topic refuses a record without one.
     Truncate,
+}
+
+impl<'a> Key<'a> {
+    /// An event of a keyless table has none, unless it is a truncate.
+    #[inline]
+    pub fn of(event: Event<'a>) -> Option<Self> {
+        match event.operation() {
+            Operation::Truncate => Some(Self::Truncate),
+            _ => event.keyed_row().filter(|_| !event.table().key.is_empty()).map(Self::Of),
+        }
+    }
 }
 
 struct Field {
@@ -39,15 +50,6 @@ impl RowWriter {
         let labels = table.columns.iter().map(|column| format!(",{}:", json::string(&column.name)).into_bytes().into());
         let fields = labels.zip(writers).map(|(label, write)| Field { label, write }).collect();
         Self { table: table.clone(), fields }
-    }
-
-    /// An event of a keyless table has none, unless it is a truncate.
-    #[inline]
-    pub fn key<'a>(&self, event: Event<'a>) -> Option<Key<'a>> {
-        match event.operation() {
-            Operation::Truncate => Some(Key::Truncate),
-            _ => event.keyed_row().filter(|_| !self.table.key.is_empty()).map(Key::Of),
-        }
     }
 
     #[inline]
@@ -141,7 +143,7 @@ fn enclose(out: &mut Vec<u8>, start: usize, [open, close]: [u8; 2]) {
 }
 
 #[cold]
-fn undeliverable(table: &Table, (column, Fault(cause_and_remedy)): (usize, Fault)) -> Undeliverable {
+pub fn undeliverable(table: &Table, (column, Fault(cause_and_remedy)): (usize, Fault)) -> Undeliverable {
     Undeliverable(format!("column {:?} of {} {cause_and_remedy}", table.columns[column].name, table.name))
 }
 
@@ -167,8 +169,4 @@ pub fn push_records(
     if tombstones && operation == Operation::Delete && key.is_some() {
         out.records.push(Record { key, value: None, headers, broadcast });
     }
-}
-
-pub fn key_names(table: &Table) -> String {
-    table.key.iter().map(|&column| json::string(&table.columns[column].name)).collect()
 }

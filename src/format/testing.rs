@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use wakeline_actors::format::{Format, Records, Span};
+use wakeline_actors::format::{Format, Record, Records, Span};
 use wakeline_actors::model::{
     Batch, Cell, Change, Column, DecimalSize, Operation, Table, TableKind, TableName, Transaction, ValueType,
 };
@@ -14,8 +14,12 @@ pub const NOW_US: i64 = 1_767_225_601_000_002;
 pub const NULL: &str = "<null>";
 pub const ABSENT: &str = "<absent>";
 
+pub fn origin() -> SourceInfo {
+    SourceInfo { connector: "postgresql", name: "cdc".into(), database: "shop".into() }
+}
+
 pub fn debezium(options: Options) -> Debezium {
-    Debezium::new(options, SourceInfo { connector: "postgresql", name: "cdc".into(), database: "shop".into() })
+    Debezium::new(options, origin())
 }
 
 pub fn decimal(precision: u16, scale: i16) -> ValueType {
@@ -85,6 +89,15 @@ impl Printed {
     }
 }
 
+fn text(out: &Records, span: &Span) -> String {
+    String::from_utf8(out.slice(span).to_vec()).expect("UTF-8")
+}
+
+pub fn headers(out: &Records, record: &Record) -> Vec<(&'static str, String, bool)> {
+    let headers = out.headers[record.headers.clone()].iter();
+    headers.map(|header| (header.name, text(out, &header.value), header.is_json)).collect()
+}
+
 /// One table's events, each logged at offset 256.
 pub struct Events {
     pub batch: Batch,
@@ -128,18 +141,19 @@ impl Events {
         self
     }
 
-    pub fn try_encode(&self, format: &dyn Format) -> Result<Vec<Printed>, String> {
-        let mut encoder = format.encoder(&self.batch.tables[0]);
+    pub fn try_write(&self, format: &dyn Format, ids: &[u32]) -> Result<Records, String> {
+        let mut encoder = format.encoder(&self.batch.tables[0], ids);
         let mut out = Records { now_us: NOW_US, ..Records::default() };
         self.batch.events().try_for_each(|event| encoder.encode(event, &mut out)).map_err(|error| error.0)?;
-        let text = |span: &Span| String::from_utf8(out.slice(span).to_vec()).expect("UTF-8");
+        Ok(out)
+    }
+
+    pub fn try_encode(&self, format: &dyn Format) -> Result<Vec<Printed>, String> {
+        let out = self.try_write(format, &[])?;
         let printed = out.records.iter().map(|record| Printed {
-            key: record.key.as_ref().map(text),
-            value: record.value.as_ref().map(text),
-            headers: out.headers[record.headers.clone()]
-                .iter()
-                .map(|header| (header.name, text(&header.value), header.is_json))
-                .collect(),
+            key: record.key.as_ref().map(|span| text(&out, span)),
+            value: record.value.as_ref().map(|span| text(&out, span)),
+            headers: headers(&out, record),
             broadcast: record.broadcast,
         });
         Ok(printed.collect())

@@ -4,7 +4,7 @@ use std::fmt;
 use std::process::Command;
 use std::time::Duration;
 
-use wakeline_services::{Debezium, Sandbox, WakelineProcess};
+use wakeline_services::{Debezium, Sandbox, WakelineProcess, free_port};
 
 use crate::debezium;
 use crate::options::Case;
@@ -17,6 +17,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(120);
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Contender {
     Wakeline,
+    AvroWakeline,
     UnpacedWakeline,
     Debezium,
     Recvlogical,
@@ -26,6 +27,7 @@ impl fmt::Display for Contender {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(match self {
             Self::Wakeline => "wakeline",
+            Self::AvroWakeline => "wakeline in Avro",
             Self::UnpacedWakeline => "wakeline with pacing off",
             Self::Debezium => "Debezium",
             Self::Recvlogical => "pg_recvlogical",
@@ -40,6 +42,8 @@ pub struct Turn<'a> {
     pub case: Case,
     pub contender: Contender,
     pub topic_prefix: String,
+    /// Where the built-in registry listens, if this turn writes Avro.
+    pub registry: Option<String>,
 }
 
 impl<'a> Turn<'a> {
@@ -50,7 +54,13 @@ impl<'a> Turn<'a> {
             // A snapshot starts with making the slot.
             Case::Snapshot => {}
         }
-        let turn = Self { rig, workload, case, contender, topic_prefix: case.to_string() };
+        let is_avro = match contender {
+            Contender::AvroWakeline => true,
+            Contender::Wakeline | Contender::UnpacedWakeline => rig.options.encoding == "avro",
+            Contender::Debezium | Contender::Recvlogical => false,
+        };
+        let registry = is_avro.then(|| format!("127.0.0.1:{}", free_port()));
+        let turn = Self { rig, workload, case, contender, topic_prefix: case.to_string(), registry };
         rig.kafka.create_topic(&turn.topic(), 1, &[]);
         rig.wait_until_broker_rests();
         turn
@@ -62,7 +72,7 @@ impl<'a> Turn<'a> {
 
     pub fn start(&self) -> Running {
         match self.contender {
-            Contender::Wakeline | Contender::UnpacedWakeline => self.start_wakeline(),
+            Contender::Wakeline | Contender::AvroWakeline | Contender::UnpacedWakeline => self.start_wakeline(),
             Contender::Debezium => Running::Debezium(debezium::start(self)),
             Contender::Recvlogical => self.start_recvlogical(),
         }
@@ -81,6 +91,7 @@ impl<'a> Turn<'a> {
             _ => "snapshot = 'never'".to_owned(),
         };
         let pacing = if self.contender == Contender::UnpacedWakeline { "pacing = 'off'" } else { "" };
+        let avro = self.registry.as_ref().map(|address| format!("encoding = 'avro'\n[registry]\nlisten = '{address}'"));
         let pipeline = format!(
             "[sources.bench]
              url = '{url}'
@@ -94,11 +105,13 @@ impl<'a> Turn<'a> {
              type = 'kafka'
              brokers = '{brokers}'
              topic_prefix = '{topic_prefix}'
-             format = '{format}'",
+             format = '{format}'
+             {avro}",
             url = self.rig.database_url(&self.workload.database),
             brokers = self.rig.kafka.brokers(),
             topic_prefix = self.topic_prefix,
             format = options.format,
+            avro = avro.unwrap_or_default(),
         );
         let process = WakelineProcess::start(&options.wakeline, &pipeline);
         let pid = process.sandbox().running_pid().to_string();

@@ -8,11 +8,10 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use wakeline_services::{ProcessUsage, Sandbox};
 
 use crate::contender::Turn;
-use crate::delivery::{Order, check_every_row_arrived};
+use crate::delivery::{Decoder, SECONDS_PER_DAY, check_every_row_arrived};
 use crate::report::{Figures, Metric};
 
 const TRANSACTIONS_PER_SECOND: u64 = 5_000;
-const SECONDS_PER_DAY: f64 = 86_400.0;
 const STALL_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Both times are seconds since midnight UTC.
@@ -34,11 +33,12 @@ pub fn measure(turn: &Turn, rows: u64) -> Figures {
     let process = running.sandbox();
     // The load begins only when a first row has come through, so that start-up leaves no backlog.
     turn.workload.steady_writer(1..=1, TRANSACTIONS_PER_SECOND)();
-    receive(&consumer, process, 1);
+    let decoder = Decoder::of(turn);
+    receive(&consumer, &decoder, process, 1);
     let writer = thread::spawn(turn.workload.steady_writer(2..=total_rows, TRANSACTIONS_PER_SECOND));
-    receive(&consumer, process, warm_up_rows);
+    receive(&consumer, &decoder, process, warm_up_rows);
     let before = ProcessUsage::of(process.running_pid());
-    let arrivals = receive(&consumer, process, rows);
+    let arrivals = receive(&consumer, &decoder, process, rows);
     let after = ProcessUsage::of(process.running_pid());
     writer.join().expect("the writer failed");
     running.stop();
@@ -50,19 +50,19 @@ pub fn measure(turn: &Turn, rows: u64) -> Figures {
         (Metric::Rate, rows as f64 / seconds_between(arrivals[0].written, arrivals[arrivals.len() - 1].written)),
         (Metric::Cpu, (after.cpu_seconds - before.cpu_seconds) / rows as f64 * 1e6),
         (Metric::PeakRss, after.peak_rss_bytes as f64 / 1e6),
-        (Metric::ValueSize, check_every_row_arrived(turn, total_rows)),
+        (Metric::ValueSize, check_every_row_arrived(turn, &decoder, total_rows)),
         (Metric::P50, percentile(50)),
         (Metric::P99, percentile(99)),
     ])
 }
 
-fn receive(consumer: &BaseConsumer, process: &Sandbox, rows: u64) -> Vec<Arrival> {
+fn receive(consumer: &BaseConsumer, decoder: &Decoder, process: &Sandbox, rows: u64) -> Vec<Arrival> {
     let next = || {
         let deadline = Instant::now() + STALL_TIMEOUT;
         loop {
             if let Some(Ok(message)) = consumer.poll(Duration::from_secs(1)) {
                 let received = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64() % SECONDS_PER_DAY;
-                return Arrival { written: time_of_day(Order::in_record(message.payload()).created_at), received };
+                return Arrival { written: decoder.order(message.payload()).created_at, received };
             }
             if Instant::now() > deadline {
                 process.fail(&format!("has delivered nothing for {STALL_TIMEOUT:?}"));
@@ -72,12 +72,6 @@ fn receive(consumer: &BaseConsumer, process: &Sandbox, rows: u64) -> Vec<Arrival
     std::iter::repeat_with(next).take(rows as usize).collect()
 }
 
-fn time_of_day(timestamp: &str) -> f64 {
-    let clock = timestamp.split(['T', 'Z', '+']).nth(1).unwrap_or_default();
-    let parts = clock.split(':').map(|part| part.parse::<f64>().unwrap_or_else(|_| panic!("odd time: {timestamp}")));
-    parts.fold(0.0, |total, part| total * 60.0 + part)
-}
-
 fn seconds_between(earlier: f64, later: f64) -> f64 {
     (later - earlier).rem_euclid(SECONDS_PER_DAY)
 }
@@ -85,6 +79,7 @@ fn seconds_between(earlier: f64, later: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::delivery::time_of_day;
 
     #[test]
     fn a_delay_across_midnight_is_short() {

@@ -10,7 +10,7 @@ pub const USAGE: &str = "\
 Usage: side-by-side [CASE...] [OPTION...]
 
 Cases (default: all)
-  bulk       drain a backlog of 2,000,000 inserts, in transactions of 1,000
+  bulk       drain a backlog of 2,000,000 inserts, in transactions of 1,000; wakeline in JSON and in Avro
   oltp       drain a backlog of 500,000 one-row transactions
   latency    commit to consumer for 100,000 one-row transactions at 5,000 a second, after 300,000 to warm up
   snapshot   copy a table of 2,000,000 rows with two threads
@@ -22,6 +22,7 @@ Options
   --runs N              give the median of N runs (default 1)
   --only NAME           wakeline, debezium or recvlogical; may be repeated
   --format NAME         what wakeline writes: debezium (default) or native
+  --encoding NAME       json (default) or avro, which leaves JSON out of every case
   --wakeline PATH       the binary (default: the one beside this program)
   --profile COMMAND     runs beside wakeline and is ended by SIGINT, as in 'perf record -g -p {pid}'
   --debezium KEY=VALUE  overrides a property of the connector; may be repeated
@@ -65,6 +66,7 @@ pub struct Options {
     pub cases: Vec<Case>,
     pub runs: u32,
     pub format: String,
+    pub encoding: String,
     pub wakeline: PathBuf,
     pub profiler: Option<String>,
     pub debezium_overrides: Vec<(String, String)>,
@@ -80,6 +82,7 @@ impl Options {
             cases: Vec::new(),
             runs: 1,
             format: "debezium".to_owned(),
+            encoding: "json".to_owned(),
             wakeline: std::env::current_exe().map_err(|error| error.to_string())?.with_file_name("wakeline"),
             profiler: None,
             debezium_overrides: Vec::new(),
@@ -115,6 +118,9 @@ impl Options {
 
     pub fn contenders(&self, case: Case) -> Vec<Contender> {
         let mut contenders = match case {
+            Case::Bulk if self.encoding == "json" => {
+                vec![Contender::Wakeline, Contender::AvroWakeline, Contender::Debezium, Contender::Recvlogical]
+            }
             Case::Bulk | Case::Oltp => vec![Contender::Wakeline, Contender::Debezium, Contender::Recvlogical],
             Case::Latency | Case::Snapshot => vec![Contender::Wakeline, Contender::Debezium],
             Case::Remote => vec![Contender::Wakeline, Contender::UnpacedWakeline],
@@ -132,10 +138,13 @@ impl Options {
             ("--rows", _) => self.rows = Some(positive(option, value)?),
             ("--scale", _) => self.scale = positive(option, value)?,
             ("--runs", _) => self.runs = positive(option, value)?,
-            ("--only", "wakeline") => self.only.extend([Contender::Wakeline, Contender::UnpacedWakeline]),
+            ("--only", "wakeline") => {
+                self.only.extend([Contender::Wakeline, Contender::AvroWakeline, Contender::UnpacedWakeline])
+            }
             ("--only", "debezium") => self.only.push(Contender::Debezium),
             ("--only", "recvlogical") => self.only.push(Contender::Recvlogical),
             ("--format", "debezium" | "native") => self.format = value.to_owned(),
+            ("--encoding", "json" | "avro") => self.encoding = value.to_owned(),
             ("--wakeline", _) => self.wakeline = std::path::absolute(value).map_err(|error| error.to_string())?,
             ("--profile", _) => self.profiler = Some(value.to_owned()),
             ("--jvm", _) => self.debezium_jvm = Some(value.to_owned()),

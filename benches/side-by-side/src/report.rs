@@ -21,20 +21,21 @@ pub enum Metric {
 
 const METRICS: [Metric; 6] = [Metric::Rate, Metric::Cpu, Metric::PeakRss, Metric::ValueSize, Metric::P50, Metric::P99];
 
-/// The bound on wakeline's figure divided by the other's: a floor for rates, and a ceiling for all else.
-const TARGETS: &[(Case, Metric, Contender, f64)] = &[
-    (Case::Bulk, Metric::Rate, Contender::Debezium, 4.0),
-    (Case::Bulk, Metric::Rate, Contender::Recvlogical, 1.5),
-    (Case::Bulk, Metric::Cpu, Contender::Debezium, 0.1),
-    (Case::Bulk, Metric::PeakRss, Contender::Debezium, 0.1),
-    (Case::Oltp, Metric::Rate, Contender::Debezium, 2.5),
-    (Case::Oltp, Metric::Cpu, Contender::Debezium, 0.1),
-    (Case::Oltp, Metric::PeakRss, Contender::Debezium, 0.1),
-    (Case::Latency, Metric::P99, Contender::Debezium, 0.5),
-    (Case::Snapshot, Metric::Rate, Contender::Debezium, 6.0),
-    (Case::Snapshot, Metric::PeakRss, Contender::Debezium, 0.1),
-    // Pacing must cost nothing, and equal runs differ by about this much.
-    (Case::Remote, Metric::Rate, Contender::UnpacedWakeline, 0.95),
+/// The bound on the first one's figure divided by the second's: a floor for rates, and a ceiling for all else.
+const TARGETS: &[(Case, Metric, Contender, Contender, f64)] = &[
+    (Case::Bulk, Metric::Rate, Contender::Wakeline, Contender::Debezium, 4.0),
+    (Case::Bulk, Metric::Rate, Contender::Wakeline, Contender::Recvlogical, 1.5),
+    (Case::Bulk, Metric::Cpu, Contender::Wakeline, Contender::Debezium, 0.1),
+    (Case::Bulk, Metric::PeakRss, Contender::Wakeline, Contender::Debezium, 0.1),
+    (Case::Oltp, Metric::Rate, Contender::Wakeline, Contender::Debezium, 2.5),
+    (Case::Oltp, Metric::Cpu, Contender::Wakeline, Contender::Debezium, 0.1),
+    (Case::Oltp, Metric::PeakRss, Contender::Wakeline, Contender::Debezium, 0.1),
+    (Case::Latency, Metric::P99, Contender::Wakeline, Contender::Debezium, 0.5),
+    (Case::Snapshot, Metric::Rate, Contender::Wakeline, Contender::Debezium, 6.0),
+    (Case::Snapshot, Metric::PeakRss, Contender::Wakeline, Contender::Debezium, 0.1),
+    // Avro and pacing must cost nothing, and equal runs differ by about this much.
+    (Case::Bulk, Metric::Rate, Contender::AvroWakeline, Contender::Wakeline, 0.95),
+    (Case::Remote, Metric::Rate, Contender::Wakeline, Contender::UnpacedWakeline, 0.95),
 ];
 
 impl fmt::Display for Metric {
@@ -88,6 +89,9 @@ impl Report {
         if options.format != "debezium" {
             println!("- wakeline wrote the {} format, so its records are not those of Debezium.", options.format);
         }
+        if options.encoding == "avro" {
+            println!("- wakeline wrote Avro, where Debezium writes JSON.");
+        }
         for note in self.notes.iter().chain(&[environment::hardware(), environment::versions(options)]) {
             println!("- {note}");
         }
@@ -107,15 +111,15 @@ impl Report {
     }
 
     fn print_targets(&self) {
-        let rows = TARGETS.iter().filter_map(|&(case, metric, other, bound)| {
-            let ratio = self.median(case, Contender::Wakeline, metric)? / self.median(case, other, metric)?;
+        let rows = TARGETS.iter().filter_map(|&(case, metric, ours, other, bound)| {
+            let ratio = self.median(case, ours, metric)? / self.median(case, other, metric)?;
             let (side, met) = if metric == Metric::Rate { ("least", ratio >= bound) } else { ("most", ratio <= bound) };
             let verdict = if met { "met" } else { "**missed**" };
-            Some(format!("| {case} | {metric} | {other} | {ratio:.3} | at {side} {bound} | {verdict} |\n"))
+            Some(format!("| {case} | {metric} | {ours} | {other} | {ratio:.3} | at {side} {bound} | {verdict} |\n"))
         });
         let rows: String = rows.collect();
         if !rows.is_empty() {
-            print!("\n| case | figure | wakeline divided by | ratio | target | |\n|---|---|---|--:|---|---|\n{rows}");
+            print!("\n| case | figure | of | divided by | ratio | target | |\n|---|---|---|---|--:|---|---|\n{rows}");
         }
     }
 

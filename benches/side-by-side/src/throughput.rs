@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use wakeline_services::{ProcessUsage, Sandbox};
 
 use crate::contender::{Contender, Turn};
-use crate::delivery::check_every_row_arrived;
+use crate::delivery::{Decoder, check_every_row_arrived};
 use crate::report::{Figures, Metric};
 
 const STALL_TIMEOUT: Duration = Duration::from_secs(90);
@@ -29,6 +29,7 @@ pub fn measure(turn: &Turn, rows: u64) -> Figures {
     let first = sample_when(running.sandbox(), 1, delivered);
     assert!(first.rows < rows, "{} was too quick to be timed: give it more rows", turn.contender);
     let last = sample_when(running.sandbox(), rows, delivered);
+    let decoder = Decoder::of(turn);
     running.stop();
 
     let timed_rows = (rows - first.rows) as f64;
@@ -38,7 +39,7 @@ pub fn measure(turn: &Turn, rows: u64) -> Figures {
         (Metric::PeakRss, last.usage.peak_rss_bytes as f64 / 1e6),
     ]);
     if uses_kafka {
-        figures.insert(Metric::ValueSize, check_every_row_arrived(turn, rows));
+        figures.insert(Metric::ValueSize, check_every_row_arrived(turn, &decoder, rows));
     }
     figures
 }

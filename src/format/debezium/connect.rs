@@ -79,6 +79,10 @@ impl Schema {
         self
     }
 
+    pub fn parameter_value(&self, name: &str) -> Option<&str> {
+        self.parameters.iter().find(|parameter| parameter.0 == name).map(|parameter| parameter.1.as_str())
+    }
+
     /// Everything but the braces, since a struct adds each field's name inside them.
     fn write_members(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let separator = |index| if index == 0 { "" } else { "," };

@@ -1,8 +1,11 @@
-//! What Debezium 3 emits through Kafka Connect's JSON converter, so that its consumers need no change.
+//! What Debezium 3 emits through Kafka Connect, so that its consumers need no change.
 
+pub(super) mod avro;
 mod connect;
+mod converter;
 mod defaults;
 mod encoder;
+mod headers;
 mod java;
 mod numbers;
 mod placeholder;
@@ -21,6 +24,7 @@ use wakeline_actors::format::{Encoder, Format};
 use wakeline_actors::model::{Table, TableKind};
 
 use super::native::Native;
+use super::signature;
 
 pub struct Debezium {
     options: Options,
@@ -100,18 +104,31 @@ impl Debezium {
     }
 }
 
+/// Whether it is a side stream that Debezium has no form for.
+fn is_native(table: &Table) -> bool {
+    matches!(table.kind, TableKind::Gaps | TableKind::SchemaChanges)
+}
+
 impl Format for Debezium {
     fn key_signature(&self, table: &Table) -> String {
-        super::rows::key_names(table)
+        if is_native(table) {
+            return Native::new(false).key_signature(table);
+        }
+        let mut signature = signature::of_key(table, |value_type| types::spelling(value_type, &self.options));
+        if self.options.include_schema && !table.key.is_empty() {
+            let schemas = schemas::TableSchemas::in_json(table, &self.options, &self.origin);
+            signature += &format!(" after {}", schemas.key);
+        }
+        // Names are respelled too.
+        let mut signature = signature.into_bytes();
+        java::escape_supplementary_characters(&mut signature, 0);
+        String::from_utf8_lossy(&signature).into_owned()
     }
 
     fn encoder(&self, table: &Arc<Table>, ids: &[u32]) -> Box<dyn Encoder> {
-        match table.kind {
-            TableKind::Rows | TableKind::Messages => {
-                Box::new(encoder::DebeziumEncoder::new(table, &self.options, &self.origin))
-            }
-            // Debezium has no form for these.
-            TableKind::Gaps | TableKind::SchemaChanges => Native::new(false).encoder(table, ids),
+        if is_native(table) {
+            return Native::new(false).encoder(table, ids);
         }
+        Box::new(encoder::DebeziumEncoder::new(table, &self.options, &self.origin))
     }
 }

@@ -2,12 +2,12 @@
 
 use wakeline_actors::model::{DecimalSize, ValueType};
 
+use super::Decimals;
 use super::connect::{Kind, Schema};
+use super::converter::Converter;
 use super::types::Mapping;
-use super::{Decimals, java};
-use crate::format::cells::{self, Base64, CellWriter, Fault};
-use crate::format::json;
-use crate::format::value::decimal::{self, Decimal, Numeric, Unscaled};
+use crate::format::cells::{self, CellWriter, Fault};
+use crate::format::value::decimal::{self, Decimal, Numeric};
 use crate::format::value::{Scratch, scalar};
 
 const NOT_FINITE: Fault =
@@ -19,32 +19,29 @@ const BEYOND_SCALE: Fault = Fault(
 const BEYOND_DOUBLE: Fault =
     Fault("holds a number too large for `decimals = \"double\"`; set `decimals = \"string\"`, which carries it");
 
-pub fn decimal(size: Option<DecimalSize>, mode: Decimals) -> Mapping {
+pub fn decimal<C: Converter>(size: Option<DecimalSize>, mode: Decimals) -> Mapping {
     match (mode, size) {
         (Decimals::Precise, Some(DecimalSize { precision, scale })) => (
             fixed_scale(scale).parameter("connect.decimal.precision", precision),
-            cells::writer(move |out, text| write_at_scale(out, finite(text)?, scale)),
+            cells::writer(move |out, text| write_at_scale::<C>(out, finite(text)?, scale)),
         ),
-        (Decimals::Precise, None) => (variable_scale(), cells::writer(write_with_scale)),
-        (Decimals::String, _) => (Kind::String.optional(), cells::writer(write_as_string)),
-        (Decimals::Double, _) => (Kind::Double.optional(), cells::writer(write_as_double)),
+        (Decimals::Precise, None) => (variable_scale(), cells::writer(write_with_scale::<C>)),
+        (Decimals::String, _) => (Kind::String.optional(), cells::writer(write_as_string::<C>)),
+        (Decimals::Double, _) => (Kind::Double.optional(), cells::writer(write_as_double::<C>)),
     }
 }
 
-pub fn money(scale: u8, mode: Decimals) -> Mapping {
+pub fn money<C: Converter>(scale: u8, mode: Decimals) -> Mapping {
     match mode {
-        Decimals::Precise => (
-            fixed_scale(scale.into()),
-            cells::parsed(decimal::money, |out, units| write_unscaled(out, &Unscaled::Small(units.into()))),
-        ),
-        Decimals::String => (Kind::String.optional(), cells::money_string(scale)),
+        Decimals::Precise => (fixed_scale(scale.into()), cells::money_units::<C>()),
+        Decimals::String => (Kind::String.optional(), cells::money_string::<C>(scale)),
         Decimals::Double => {
             // Dividing a float by the scale would round twice.
             let mut scratch = Scratch::default();
             let write = cells::writer(move |out, text| {
                 scratch.with(|plain| {
                     cells::write_scaled(plain, decimal::money(text)?, scale);
-                    write_as_double(out, plain)
+                    write_as_double::<C>(out, plain)
                 })
             });
             (Kind::Double.optional(), write)
@@ -83,45 +80,40 @@ fn finite(text: &[u8]) -> Result<Decimal<'_>, Fault> {
 }
 
 #[inline]
-fn write_unscaled(out: &mut Vec<u8>, unscaled: &Unscaled) {
-    unscaled.with_bytes(|bytes| Base64::Standard.write_string(out, bytes));
-}
-
-#[inline]
-fn write_at_scale(out: &mut Vec<u8>, decimal: Decimal, scale: i16) -> Result<(), Fault> {
-    write_unscaled(out, &decimal.unscaled(scale).ok_or(BEYOND_SCALE)?);
+fn write_at_scale<C: Converter>(out: &mut Vec<u8>, decimal: Decimal, scale: i16) -> Result<(), Fault> {
+    decimal.unscaled(scale).ok_or(BEYOND_SCALE)?.with_bytes(|bytes| C::bytes(out, bytes));
     Ok(())
 }
 
 /// Drops the fraction's trailing zeros, as Debezium does.
-fn write_with_scale(out: &mut Vec<u8>, text: &[u8]) -> Result<(), Fault> {
+fn write_with_scale<C: Converter>(out: &mut Vec<u8>, text: &[u8]) -> Result<(), Fault> {
     let decimal = finite(text)?;
     let scale = decimal.least_scale();
-    out.extend_from_slice(br#"{"scale":"#);
-    json::write_integer(out, scale);
-    out.extend_from_slice(br#","value":"#);
-    write_at_scale(out, decimal, scale)?;
-    out.push(b'}');
+    C::punctuation(out, r#"{"scale":"#);
+    C::integer(out, scale.into());
+    C::punctuation(out, r#","value":"#);
+    write_at_scale::<C>(out, decimal, scale)?;
+    C::punctuation(out, "}");
     Ok(())
 }
 
-fn write_as_string(out: &mut Vec<u8>, text: &[u8]) -> Result<(), Fault> {
+fn write_as_string<C: Converter>(out: &mut Vec<u8>, text: &[u8]) -> Result<(), Fault> {
     let spelling = match decimal::numeric(text)? {
         Numeric::Finite(_) => text,
         Numeric::NaN => b"NAN",
         Numeric::Infinity => b"POSITIVE_INFINITY",
         Numeric::NegativeInfinity => b"NEGATIVE_INFINITY",
     };
-    json::write_plain_string(out, spelling);
+    C::plain_string(out, |out| out.extend_from_slice(spelling));
     Ok(())
 }
 
-fn write_as_double(out: &mut Vec<u8>, text: &[u8]) -> Result<(), Fault> {
+fn write_as_double<C: Converter>(out: &mut Vec<u8>, text: &[u8]) -> Result<(), Fault> {
     let is_finite = matches!(decimal::numeric(text)?, Numeric::Finite(_));
     let nearest: f64 = scalar::float(text)?;
     if is_finite && nearest.is_infinite() {
         return Err(BEYOND_DOUBLE);
     }
-    java::write_float(out, nearest);
+    C::double(out, nearest);
     Ok(())
 }

@@ -1,12 +1,12 @@
 //! What stands in a new row for a large value that the log left out because it did not change.
 
-use wakeline_actors::model::ValueType;
+use wakeline_actors::model::{Table, ValueType};
 
 use super::connect::{Kind, Schema};
-use crate::format::cells::Fault;
+use super::converter::Converter;
+use crate::format::cells::{CellWriter, Fault};
 
 const TEXT: &str = "__debezium_unavailable_value";
-const TEXT_IN_BASE64: &str = "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==";
 /// The version 3 UUID of the text.
 const TEXT_AS_UUID: &str = "b68a35a7-17ad-35b3-af2a-ae46edb4545a";
 
@@ -19,24 +19,50 @@ const NONE_FOR_TYPE: Fault = Fault(
      or REPLICA IDENTITY FULL on the table for later changes",
 );
 
-/// In JSON. A type has one if Debezium's consumers know it, or if they could not take it for a real value.
-pub fn placeholder(value_type: &ValueType, schema: &Schema) -> Result<String, Fault> {
-    match (value_type, &schema.kind) {
-        (ValueType::Map, _) => Ok(format!(r#""{{\"{TEXT}\":\"{TEXT}\"}}""#)),
-        (ValueType::Uuid, _) => Ok(format!(r#""{TEXT_AS_UUID}""#)),
-        (_, Kind::String) => Ok(format!(r#""{TEXT}""#)),
-        (ValueType::Bytes, _) => Ok(format!(r#""{TEXT_IN_BASE64}""#)),
-        (ValueType::Geometry | ValueType::Geography, _) => Ok(format!(r#"{{"wkb":"{TEXT_IN_BASE64}","srid":null}}"#)),
-        (ValueType::Decimal(_) | ValueType::Money { .. }, _) => Err(NONE_FOR_DECIMAL),
-        (ValueType::Array { element, .. }, Kind::Array(items)) => {
-            let spelled = |suffix| TEXT.bytes().map(|byte| format!("{byte}{suffix}")).collect::<Vec<_>>().join(",");
-            let items = match items.kind {
-                Kind::Int16 | Kind::Int32 | Kind::Int64 => spelled(""),
-                Kind::Float | Kind::Double => spelled(".0"),
-                _ => placeholder(element, items)?,
-            };
-            Ok(format!("[{items}]"))
-        }
-        _ => Err(NONE_FOR_TYPE),
+/// By column, encoded.
+pub struct Placeholders(Vec<Result<Vec<u8>, Fault>>);
+
+impl Placeholders {
+    pub fn new<C: Converter>(table: &Table, schemas: &[Schema]) -> Self {
+        let columns = table.columns.iter().zip(schemas);
+        Self(columns.map(|(column, schema)| placeholder::<C>(&column.value_type, schema)).collect())
     }
+
+    pub fn get(&self, column: usize) -> Result<Option<&[u8]>, Fault> {
+        self.0[column].as_deref().map(Some).map_err(|fault| *fault)
+    }
+}
+
+/// A type has one if Debezium's consumers know it, or if they could not take it for a real value.
+fn placeholder<C: Converter>(value_type: &ValueType, schema: &Schema) -> Result<Vec<u8>, Fault> {
+    let mut out = Vec::new();
+    match (value_type, &schema.kind) {
+        (ValueType::Map, _) => C::string(&mut out, format!(r#"{{"{TEXT}":"{TEXT}"}}"#).as_bytes()),
+        (ValueType::Uuid, _) => C::string(&mut out, TEXT_AS_UUID.as_bytes()),
+        (_, Kind::String) => C::string(&mut out, TEXT.as_bytes()),
+        (ValueType::Bytes, _) => C::bytes(&mut out, TEXT.as_bytes()),
+        (ValueType::Geometry | ValueType::Geography, _) => {
+            super::types::write_spatial::<C>(&mut out, |out| C::bytes(out, TEXT.as_bytes()), None);
+        }
+        (ValueType::Decimal(_) | ValueType::Money { .. }, _) => return Err(NONE_FOR_DECIMAL),
+        (ValueType::Array { element, .. }, Kind::Array(items)) => {
+            let encoded = match items.kind {
+                Kind::Int16 | Kind::Int32 | Kind::Int64 => bytes_as_numbers(C::integer_cells::<i32>())?,
+                Kind::Float => bytes_as_numbers(C::float_cells())?,
+                Kind::Double => bytes_as_numbers(C::double_cells())?,
+                _ => vec![placeholder::<C>(element, items)?],
+            };
+            C::array(&mut out, &encoded, items.optional);
+        }
+        _ => return Err(NONE_FOR_TYPE),
+    }
+    Ok(out)
+}
+
+fn bytes_as_numbers(mut write: CellWriter) -> Result<Vec<Vec<u8>>, Fault> {
+    let encode = |byte: u8| {
+        let mut number = Vec::new();
+        write(&mut number, byte.to_string().as_bytes()).map(|()| number)
+    };
+    TEXT.bytes().map(encode).collect()
 }

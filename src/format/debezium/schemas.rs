@@ -1,16 +1,48 @@
-//! The schemas that `include_schema` puts in front of a table's keys and values.
+//! The Connect schemas of a table's keys and values.
 
 use memchr::memmem;
 use wakeline_actors::model::{Cell, Event, Row, Table, TableKind};
 
 use super::connect::{Kind, Schema};
-use super::{SourceInfo, source};
+use super::{Options, SourceInfo, source, types};
 use crate::format::rows::Key;
+use crate::format::topic;
 
 /// How many columns of the messages table a record shows: the prefix and the content.
 pub const MESSAGE_COLUMNS: usize = 2;
 
-/// Each text is `{"schema":…,"payload":`.
+pub struct TableSchemas {
+    pub key: Schema,
+    pub value: Schema,
+    /// The fields of a row in `value`.
+    pub columns: Vec<(String, Schema)>,
+    namespace: String,
+}
+
+impl TableSchemas {
+    pub fn in_json(table: &Table, options: &Options, origin: &SourceInfo) -> Self {
+        Self::new(table, options, origin, topic::sanitize(&format!("{}.{}", origin.name, table.name)))
+    }
+
+    pub fn new(table: &Table, options: &Options, origin: &SourceInfo, namespace: String) -> Self {
+        let mut columns: Vec<_> =
+            table.columns.iter().map(|column| (column.name.clone(), types::column_schema(column, options))).collect();
+        if table.kind == TableKind::Messages {
+            columns.truncate(MESSAGE_COLUMNS);
+            let key = connector_type(origin, "MessageKey", columns[..1].to_vec());
+            return Self { key, value: message_value(origin, columns.clone()), columns, namespace };
+        }
+        for (index, (column, (_, schema))) in table.columns.iter().zip(&mut columns).enumerate() {
+            // An old row that holds only its key has nulls in all the other columns.
+            schema.optional = !table.key.contains(&index) && (column.nullable || !table.whole_before);
+        }
+        let key = Kind::structure(table.key.iter().map(|&column| columns[column].clone())).required();
+        let key = Schema { name: Some(format!("{namespace}.Key")), ..key };
+        Self { key, value: envelope(origin, &namespace, columns.clone()), columns, namespace }
+    }
+}
+
+/// What `include_schema` puts in front of keys and values. Each text is `{"schema":…,"payload":`.
 pub struct Schemas {
     key: String,
     truncate_key: String,
@@ -24,35 +56,19 @@ pub struct Schemas {
 }
 
 impl Schemas {
-    /// Takes the optional form of each column's schema.
-    pub fn new(table: &Table, origin: &SourceInfo, columns: Vec<Schema>) -> Self {
-        let mut fields: Vec<_> = table.columns.iter().map(|column| column.name.clone()).zip(columns).collect();
-        let truncate_key = Kind::structure([("__truncate", Kind::Boolean.required())]).required();
+    pub fn new(table: &Table, options: &Options, origin: &SourceInfo) -> Self {
+        let TableSchemas { key, value, mut columns, namespace } = TableSchemas::in_json(table, options, origin);
         let mut schemas = Self {
-            key: String::new(),
-            truncate_key: opening(truncate_key),
-            value: String::new(),
+            key: opening(key),
+            truncate_key: opening(Kind::structure([("__truncate", Kind::Boolean.required())]).required()),
+            value: opening(value),
             lenient_value: String::new(),
             required_columns: Vec::new(),
             required_items: Vec::new(),
         };
-        if table.kind == TableKind::Messages {
-            fields.truncate(MESSAGE_COLUMNS);
-            schemas.key = opening(connector_type(origin, "MessageKey", fields[..1].to_vec()));
-            schemas.value = opening(message_value(origin, fields));
-            return schemas;
-        }
-
-        let topic = crate::format::topic::sanitize(&format!("{}.{}", origin.name, table.name));
-        table.key.iter().for_each(|&column| fields[column].1.optional = false);
-        let key = Kind::structure(table.key.iter().map(|&column| fields[column].clone())).required();
-        schemas.key = opening(Schema { name: Some(format!("{topic}.Key")), ..key });
-
-        let mut lenient_fields = fields.clone();
-        for (index, (column, (_, lenient))) in table.columns.iter().zip(&mut lenient_fields).enumerate() {
-            // An old row that holds only its key has nulls in all the other columns.
-            if table.whole_before && !column.nullable {
-                fields[index].1.optional = false;
+        for (index, (_, lenient)) in columns.iter_mut().enumerate() {
+            if !lenient.optional && !table.key.contains(&index) {
+                lenient.optional = true;
                 schemas.required_columns.push(index);
             }
             if let Kind::Array(items) = &mut lenient.kind
@@ -62,9 +78,8 @@ impl Schemas {
                 schemas.required_items.push(index);
             }
         }
-        schemas.value = opening(envelope(origin, &topic, fields));
         if !(schemas.required_columns.is_empty() && schemas.required_items.is_empty()) {
-            schemas.lenient_value = opening(envelope(origin, &topic, lenient_fields));
+            schemas.lenient_value = opening(envelope(origin, &namespace, columns));
         }
         schemas
     }
@@ -94,8 +109,8 @@ fn opening(schema: Schema) -> String {
     format!(r#"{{"schema":{schema},"payload":"#)
 }
 
-fn envelope(origin: &SourceInfo, topic: &str, columns: Vec<(String, Schema)>) -> Schema {
-    let row = Schema { name: Some(format!("{topic}.Value")), ..Kind::Struct(columns).optional() };
+fn envelope(origin: &SourceInfo, namespace: &str, columns: Vec<(String, Schema)>) -> Schema {
+    let row = Schema { name: Some(format!("{namespace}.Value")), ..Kind::Struct(columns).optional() };
     let fields = [
         ("before", row.clone()),
         ("after", row),
@@ -106,7 +121,7 @@ fn envelope(origin: &SourceInfo, topic: &str, columns: Vec<(String, Schema)>) ->
         ("ts_us", Kind::Int64.optional()),
         ("ts_ns", Kind::Int64.optional()),
     ];
-    Schema { name: Some(format!("{topic}.Envelope")), version: Some(2), ..Kind::structure(fields).required() }
+    Schema { name: Some(format!("{namespace}.Envelope")), version: Some(2), ..Kind::structure(fields).required() }
 }
 
 fn message_value(origin: &SourceInfo, columns: Vec<(String, Schema)>) -> Schema {

@@ -46,16 +46,7 @@ pub struct SourceWriter {
 
 impl SourceWriter {
     pub fn new(table: &Table, origin: &SourceInfo) -> Self {
-        let table_name = if table.kind == TableKind::Rows { &table.name.name } else { "" };
-        let [version, connector, name, database, schema, table] = [
-            env!("CARGO_PKG_VERSION"),
-            origin.connector,
-            &origin.name,
-            &origin.database,
-            &table.name.schema,
-            table_name,
-        ]
-        .map(json::string);
+        let [version, connector, name, database, schema, table] = constants(table, origin).map(json::string);
         Self {
             before_time: format!(r#","source":{{"version":{version},"connector":{connector},"name":{name},"ts_ms":"#),
             before_sequence: format!(r#","db":{database},"sequence":"["#),
@@ -72,10 +63,8 @@ impl SourceWriter {
         if self.written_for.as_ref().is_none_or(|last| last.0 != *transaction || last.1 != is_snapshot) {
             self.rewrite(transaction, is_snapshot);
         }
-        // A synthetic transaction's offsets are not places in the log.
-        let position = if transaction.synthetic { transaction.commit } else { event.change.offset };
         let mut digits = itoa::Buffer::new();
-        let position = digits.format(position).as_bytes();
+        let position = digits.format(position(event)).as_bytes();
         let [first, second] = self.gaps;
         for part in [&self.text[..first], position, &self.text[first..second], position, &self.text[second..]] {
             out.extend_from_slice(part);
@@ -117,7 +106,19 @@ impl SourceWriter {
     }
 }
 
-fn nonzero(value: u64) -> Option<u64> {
+/// `version`, `connector`, `name`, `db`, `schema` and `table`.
+pub fn constants<'a>(table: &'a Table, origin: &'a SourceInfo) -> [&'a str; 6] {
+    let table_name = if table.kind == TableKind::Rows { &table.name.name } else { "" };
+    [env!("CARGO_PKG_VERSION"), origin.connector, &origin.name, &origin.database, &table.name.schema, table_name]
+}
+
+/// A synthetic transaction's offsets are not places in the log.
+#[inline]
+pub fn position(event: Event) -> u64 {
+    if event.transaction().synthetic { event.transaction().commit } else { event.change.offset }
+}
+
+pub fn nonzero(value: u64) -> Option<u64> {
     (value != 0).then_some(value)
 }
 
@@ -133,23 +134,27 @@ fn write_fine_times(out: &mut Vec<u8>, time_us: i64) {
     }
 }
 
+pub fn write_clock(out: &mut Vec<u8>, now_us: i64) {
+    out.extend_from_slice(br#","ts_ms":"#);
+    json::write_integer(out, now_us.div_euclid(1000));
+    write_fine_times(out, now_us);
+}
+
 /// The envelope's last fields: when the record was encoded.
 #[derive(Default)]
 pub struct Clock {
     written_for: Option<i64>,
-    text: Vec<u8>,
+    bytes: Vec<u8>,
 }
 
 impl Clock {
     #[inline]
-    pub fn text(&mut self, now_us: i64) -> &[u8] {
+    pub fn bytes(&mut self, now_us: i64, write: impl FnOnce(&mut Vec<u8>, i64)) -> &[u8] {
         if self.written_for != Some(now_us) {
             self.written_for = Some(now_us);
-            self.text.clear();
-            self.text.extend_from_slice(br#","ts_ms":"#);
-            json::write_integer(&mut self.text, now_us.div_euclid(1000));
-            write_fine_times(&mut self.text, now_us);
+            self.bytes.clear();
+            write(&mut self.bytes, now_us);
         }
-        &self.text
+        &self.bytes
     }
 }

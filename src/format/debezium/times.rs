@@ -3,11 +3,11 @@
 use super::Times;
 use super::connect::{Kind, Schema};
 use super::types::Mapping;
-use crate::format::cells::{self, CellWriter, Fault};
+use crate::format::cells::{self, Fault};
+use crate::format::encoding::Encoding;
+use crate::format::iso8601;
 use crate::format::value::interval::{self, Interval};
 use crate::format::value::temporal::{self, MICROS_PER_DAY, Time};
-use crate::format::value::{Extended, Malformed};
-use crate::format::{iso8601, json};
 
 /// Debezium's average month: a twelfth of 365.25 days.
 const MICROS_PER_MONTH: i64 = MICROS_PER_DAY * 1461 / 48;
@@ -74,85 +74,67 @@ fn connect_type(kind: Kind, name: &str) -> Schema {
     kind.logical(format!("org.apache.kafka.connect.data.{name}"))
 }
 
-pub fn date(mode: Times) -> Mapping {
+pub fn date<E: Encoding>(mode: Times) -> Mapping {
     if mode == Times::Isostring {
-        let write = cells::extended_string(temporal::date, |out, date| {
+        let write = cells::extended_string::<E, _>(temporal::date, |out, date| {
             iso8601::write_date(out, date);
             out.push(b'Z');
         });
         return (time_type(Kind::String, "IsoDate"), write);
     }
-    let write = cells::parsed(temporal::date, |out, date| match date {
-        Extended::Finite(date) => json::write_integer(out, date.epoch_days()),
-        Extended::Infinity => json::write_integer(out, i32::MAX),
-        Extended::NegativeInfinity => json::write_integer(out, i32::MIN),
-    });
+    let write = cells::epoch_days::<E>();
     (if mode == Times::Connect { connect_type(Kind::Int32, "Date") } else { time_type(Kind::Int32, "Date") }, write)
 }
 
-pub fn time(precision: u8, mode: Times) -> Mapping {
+pub fn time<E: Encoding>(precision: u8, mode: Times) -> Mapping {
     let mode = if mode == Times::AdaptiveTimeMicroseconds { Times::Microseconds } else { mode };
     let Some(unit) = Unit::of(mode, precision) else {
-        return (time_type(Kind::String, "IsoTime"), cells::parsed(temporal::time, write_utc_time));
+        return (time_type(Kind::String, "IsoTime"), cells::parsed(temporal::time, write_utc_time::<E>));
     };
     let write = cells::writer(move |out, text| {
-        json::write_integer(out, unit.count(0, temporal::time(text)?)? as i64);
+        E::integer(out, unit.count(0, temporal::time(text)?)? as i64);
         Ok(())
     });
     let kind = if matches!(unit, Unit::Millis | Unit::RoundedMillis) { Kind::Int32 } else { Kind::Int64 };
     (unit.schema(kind, "Time"), write)
 }
 
-pub fn zoned_time() -> Mapping {
-    let write = cells::parsed(temporal::zoned_time, |out, zoned| write_utc_time(out, zoned.in_utc()));
+pub fn zoned_time<E: Encoding>() -> Mapping {
+    let write = cells::parsed(temporal::zoned_time, |out, zoned| write_utc_time::<E>(out, zoned.in_utc()));
     (time_type(Kind::String, "ZonedTime"), write)
 }
 
-fn write_utc_time(out: &mut Vec<u8>, time: Time) {
-    json::quoted(out, |out| {
+fn write_utc_time<E: Encoding>(out: &mut Vec<u8>, time: Time) {
+    E::plain_string(out, |out| {
         iso8601::write_time(out, time, 0);
         out.push(b'Z');
     });
 }
 
-pub fn timestamp(precision: u8, mode: Times) -> Mapping {
+pub fn timestamp<E: Encoding>(precision: u8, mode: Times) -> Mapping {
     let Some(unit) = Unit::of(mode, precision) else {
-        return (time_type(Kind::String, "IsoTimestamp"), cells::utc_string(temporal::timestamp, 0));
+        return (time_type(Kind::String, "IsoTimestamp"), cells::utc_string::<E>(temporal::timestamp, 0));
     };
     let count = move |timestamp: temporal::Timestamp| unit.count(timestamp.date.epoch_days(), timestamp.time);
-    (unit.schema(Kind::Int64, "Timestamp"), extended_int64(temporal::timestamp, count, TIMESTAMP_OVERFLOW))
+    (
+        unit.schema(Kind::Int64, "Timestamp"),
+        cells::extended_int64::<E, _>(temporal::timestamp, count, TIMESTAMP_OVERFLOW),
+    )
 }
 
 /// Debezium pads the fraction to the declared precision.
-pub fn zoned_timestamp(precision: u8) -> Mapping {
-    let write = cells::utc_string(temporal::utc_timestamp, precision);
+pub fn zoned_timestamp<E: Encoding>(precision: u8) -> Mapping {
+    let write = cells::utc_string::<E>(temporal::utc_timestamp, precision);
     (time_type(Kind::String, "ZonedTimestamp"), write)
 }
 
-pub fn interval() -> Mapping {
+pub fn interval<E: Encoding>() -> Mapping {
     let count = |Interval { months, days, micros }| {
         let parts = [(months.into(), MICROS_PER_MONTH), (days.into(), MICROS_PER_DAY), (micros, 1)];
         Ok(parts.into_iter().map(|(amount, unit)| i128::from(amount) * i128::from(unit)).sum())
     };
-    (time_type(Kind::Int64, "MicroDuration"), extended_int64(interval::interval, count, INTERVAL_OVERFLOW))
-}
-
-/// The least and the greatest int64 stand for the infinities, so no finite value may take them.
-fn extended_int64<T>(
-    parse: impl Fn(&[u8]) -> Result<Extended<T>, Malformed> + 'static,
-    count: impl Fn(T) -> Result<i128, Fault> + 'static,
-    overflow: Fault,
-) -> CellWriter {
-    cells::writer(move |out, text| {
-        let count = match parse(text)? {
-            Extended::Finite(value) => i64::try_from(count(value)?)
-                .ok()
-                .filter(|count| ![i64::MIN, i64::MAX].contains(count))
-                .ok_or(overflow)?,
-            Extended::Infinity => i64::MAX,
-            Extended::NegativeInfinity => i64::MIN,
-        };
-        json::write_integer(out, count);
-        Ok(())
-    })
+    (
+        time_type(Kind::Int64, "MicroDuration"),
+        cells::extended_int64::<E, _>(interval::interval, count, INTERVAL_OVERFLOW),
+    )
 }

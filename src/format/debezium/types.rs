@@ -3,11 +3,13 @@
 use wakeline_actors::model::{Column, ValueType};
 
 use super::connect::{Kind, Schema};
-use super::{Binary, Options, defaults, java, numbers, times};
+use super::converter::Converter;
+use super::{Binary, Decimals, Options, defaults, numbers, times};
 use crate::format::cells::{self, Base64, CellWriter, Fault};
-use crate::format::json;
+use crate::format::encoding::Json;
 use crate::format::value::map::{self, Token};
 use crate::format::value::{Scratch, binary, geometry};
+use crate::format::{json, signature};
 
 /// A Connect type, and the writer of values that fit it.
 pub type Mapping = (Schema, CellWriter);
@@ -20,98 +22,101 @@ const NOT_ONE_BIT: Fault = Fault(
     "holds no bit, and Debezium makes a boolean of a one-bit column; set `format = \"native\"`, which carries it",
 );
 
-pub fn map_column(column: &Column, options: &Options) -> Mapping {
-    let (mut schema, mut write) = map_type(&column.value_type, options);
+/// Optional, and with its default.
+pub fn column_schema(column: &Column, options: &Options) -> Schema {
+    let (mut schema, mut write) = map_type::<Json>(&column.value_type, options);
     if let Some(default) = defaults::declared(column, &schema) {
         let mut json = Vec::new();
         schema.default = write(&mut json, default.as_bytes()).ok().and_then(|()| String::from_utf8(json).ok());
     }
-    (schema, write)
+    schema
 }
 
-fn map_type(value_type: &ValueType, options: &Options) -> Mapping {
+pub fn map_type<C: Converter>(value_type: &ValueType, options: &Options) -> Mapping {
     let data_type = |kind: Kind, name: &str| kind.logical(format!("io.debezium.data.{name}"));
-    let named_string = |name| (data_type(Kind::String, name), cells::string());
+    let named_string = |name| (data_type(Kind::String, name), cells::string::<C>());
     match value_type {
-        ValueType::Bool => (Kind::Boolean.optional(), cells::boolean()),
-        ValueType::Int16 => (Kind::Int16.optional(), cells::integer()),
-        ValueType::Int32 => (Kind::Int32.optional(), cells::integer()),
-        ValueType::Int64 => (Kind::Int64.optional(), cells::integer()),
-        ValueType::Float32 => (Kind::Float.optional(), cells::writer(java::write_float_cell::<f32>)),
-        ValueType::Float64 => (Kind::Double.optional(), cells::writer(java::write_float_cell::<f64>)),
-        ValueType::Decimal(size) => numbers::decimal(*size, options.decimals),
-        ValueType::Money { scale } => numbers::money(*scale, options.decimals),
-        ValueType::Text => (Kind::String.optional(), cells::string()),
+        ValueType::Bool => (Kind::Boolean.optional(), cells::boolean::<C>()),
+        ValueType::Int16 => (Kind::Int16.optional(), C::integer_cells::<i16>()),
+        ValueType::Int32 => (Kind::Int32.optional(), C::integer_cells::<i32>()),
+        ValueType::Int64 => (Kind::Int64.optional(), C::integer_cells::<i64>()),
+        ValueType::Float32 => (Kind::Float.optional(), C::float_cells()),
+        ValueType::Float64 => (Kind::Double.optional(), C::double_cells()),
+        ValueType::Decimal(size) => numbers::decimal::<C>(*size, options.decimals),
+        ValueType::Money { scale } => numbers::money::<C>(*scale, options.decimals),
+        ValueType::Text => (Kind::String.optional(), cells::string::<C>()),
         ValueType::Uuid => named_string("Uuid"),
         ValueType::Json => named_string("Json"),
         ValueType::Xml => named_string("Xml"),
         ValueType::LabelPath => named_string("Ltree"),
         ValueType::SearchVector => named_string("Tsvector"),
         ValueType::Enum { labels } => {
-            (data_type(Kind::String, "Enum").parameter("allowed", labels.join(",")), cells::string())
+            (data_type(Kind::String, "Enum").parameter("allowed", labels.join(",")), cells::string::<C>())
         }
-        ValueType::Bytes => bytes(options.binary),
-        ValueType::Bits { length: Some(1), .. } => (Kind::Boolean.optional(), one_bit()),
+        ValueType::Bytes => bytes::<C>(options.binary),
+        ValueType::Bits { length: Some(1), .. } => (Kind::Boolean.optional(), one_bit::<C>()),
         ValueType::Bits { length, .. } => {
-            (data_type(Kind::Bytes, "Bits").parameter("length", length.unwrap_or(i32::MAX as u32)), bits())
+            (data_type(Kind::Bytes, "Bits").parameter("length", length.unwrap_or(i32::MAX as u32)), bits::<C>())
         }
-        ValueType::Date => times::date(options.times),
-        ValueType::Time { precision } => times::time(*precision, options.times),
-        ValueType::TimeTz => times::zoned_time(),
-        ValueType::Timestamp { precision } => times::timestamp(*precision, options.times),
-        ValueType::TimestampTz { precision } => times::zoned_timestamp(*precision),
-        ValueType::Interval => times::interval(),
-        ValueType::Map => (data_type(Kind::String, "Json"), map_as_json()),
-        ValueType::Point => point(),
-        ValueType::Geometry => spatial("Geometry"),
-        ValueType::Geography => spatial("Geography"),
+        ValueType::Date => times::date::<C>(options.times),
+        ValueType::Time { precision } => times::time::<C>(*precision, options.times),
+        ValueType::TimeTz => times::zoned_time::<C>(),
+        ValueType::Timestamp { precision } => times::timestamp::<C>(*precision, options.times),
+        ValueType::TimestampTz { precision } => times::zoned_timestamp::<C>(*precision),
+        ValueType::Interval => times::interval::<C>(),
+        ValueType::Map => (data_type(Kind::String, "Json"), map_as_json::<C>()),
+        ValueType::Point => point::<C>(),
+        ValueType::Geometry => spatial::<C>("Geometry"),
+        ValueType::Geography => spatial::<C>("Geography"),
         ValueType::Array { element, delimiter } => {
-            let (items, write) = map_type(element, options);
+            let (items, write) = map_type::<C>(element, options);
             // Debezium declares the items of every other array optional.
             let items = if matches!(**element, ValueType::Enum { .. }) { items.required() } else { items };
-            let write = cells::array(write, *delimiter, options.include_schema.then_some(NESTED_ARRAY));
+            let write =
+                C::array_cells(write, *delimiter, items.optional, options.include_schema.then_some(NESTED_ARRAY));
             (Kind::Array(Box::new(items)).optional(), write)
         }
     }
 }
 
-fn bytes(mode: Binary) -> Mapping {
+fn bytes<C: Converter>(mode: Binary) -> Mapping {
     let write = cells::writer(move |out, text| {
         let hex = binary::bytes(text)?;
         match mode {
-            Binary::Bytes | Binary::Base64 => Base64::Standard.write_hex_string(out, hex),
-            Binary::Base64UrlSafe => Base64::UrlSafe.write_hex_string(out, hex),
-            Binary::Hex => json::write_plain_string(out, hex.digits()),
+            Binary::Bytes => C::hex_bytes(out, hex),
+            Binary::Base64 => C::plain_string(out, |out| Base64::Standard.write_hex(out, hex)),
+            Binary::Base64UrlSafe => C::plain_string(out, |out| Base64::UrlSafe.write_hex(out, hex)),
+            Binary::Hex => C::plain_string(out, |out| out.extend_from_slice(hex.digits())),
         }
         Ok(())
     });
     (if mode == Binary::Bytes { Kind::Bytes } else { Kind::String }.optional(), write)
 }
 
-fn one_bit() -> CellWriter {
+fn one_bit<C: Converter>() -> CellWriter {
     cells::writer(|out, text| {
         let is_set = binary::bits(text)?.next().is_some();
         if text.len() != 1 {
             return Err(NOT_ONE_BIT);
         }
-        json::write_boolean(out, is_set);
+        C::boolean(out, is_set);
         Ok(())
     })
 }
 
-fn bits() -> CellWriter {
+fn bits<C: Converter>() -> CellWriter {
     let mut scratch = Scratch::default();
     cells::writer(move |out, text| {
         scratch.with(|bytes| {
             bytes.extend(binary::bits(text)?);
-            Base64::Standard.write_string(out, bytes);
+            C::bytes(out, bytes);
             Ok(())
         })
     })
 }
 
 /// A string that holds a JSON object.
-fn map_as_json() -> CellWriter {
+fn map_as_json<C: Converter>() -> CellWriter {
     let (mut object, mut unescaped) = (Scratch::default(), Scratch::default());
     cells::writer(move |out, text| {
         object.with(|object| {
@@ -125,13 +130,13 @@ fn map_as_json() -> CellWriter {
                 Token::Separator => object.push(b','),
             })?;
             object.push(b'}');
-            json::write_string(out, object);
+            C::string(out, object);
             Ok(())
         })
     })
 }
 
-fn point() -> Mapping {
+fn point<C: Converter>() -> Mapping {
     let fields = [
         ("x", Kind::Double.required()),
         ("y", Kind::Double.required()),
@@ -139,27 +144,65 @@ fn point() -> Mapping {
         ("srid", Kind::Int32.optional()),
     ];
     let write = cells::parsed(geometry::point, |out, point| {
-        out.extend_from_slice(br#"{"x":"#);
-        java::write_float(out, point.x);
-        out.extend_from_slice(br#","y":"#);
-        java::write_float(out, point.y);
-        out.extend_from_slice(br#","wkb":"#);
-        Base64::Standard.write_string(out, &point.wkb());
-        out.extend_from_slice(br#","srid":null}"#);
+        C::punctuation(out, r#"{"x":"#);
+        C::double(out, point.x);
+        C::punctuation(out, r#","y":"#);
+        C::double(out, point.y);
+        C::punctuation(out, r#","wkb":"#);
+        C::optional(out, Some(point.wkb()), |out, wkb| C::bytes(out, &wkb));
+        end_with_srid::<C>(out, None);
     });
     (Kind::structure(fields).logical("io.debezium.data.geometry.Point").doc("Geometry (POINT)"), write)
 }
 
-fn spatial(name: &'static str) -> Mapping {
+fn spatial<C: Converter>(name: &'static str) -> Mapping {
     let fields = [("wkb", Kind::Bytes.required()), ("srid", Kind::Int32.optional())];
     let write = cells::writer(|out, text| {
         let geometry = geometry::geometry(text)?;
-        out.extend_from_slice(br#"{"wkb":"#);
-        Base64::Standard.write_hex_string(out, geometry.ewkb);
-        out.extend_from_slice(br#","srid":"#);
-        json::write_optional(out, geometry.srid, json::write_integer);
-        out.push(b'}');
+        write_spatial::<C>(out, |out| C::hex_bytes(out, geometry.ewkb), geometry.srid);
         Ok(())
     });
     (Kind::structure(fields).logical(format!("io.debezium.data.geometry.{name}")).doc(name), write)
+}
+
+pub fn write_spatial<C: Converter>(out: &mut Vec<u8>, write_wkb: impl FnOnce(&mut Vec<u8>), srid: Option<i32>) {
+    C::punctuation(out, r#"{"wkb":"#);
+    write_wkb(out);
+    end_with_srid::<C>(out, srid);
+}
+
+fn end_with_srid<C: Converter>(out: &mut Vec<u8>, srid: Option<i32>) {
+    C::punctuation(out, r#","srid":"#);
+    C::optional(out, srid.map(i64::from), C::integer);
+    C::punctuation(out, "}");
+}
+
+/// For [`signature::of_key`]. It shares a word with the native format only where the bytes are the same.
+pub fn spelling(value_type: &ValueType, options: &Options) -> String {
+    let schema = map_type::<Json>(value_type, options).0;
+    // Without its package, since Connect's and Debezium's types of one name count in the same unit.
+    let name = schema.name.as_deref().and_then(|name| name.rsplit('.').next());
+    let spelling = match (value_type, &schema.kind) {
+        (ValueType::Array { element, .. }, _) => return format!("array of {}", spelling(element, options)),
+        (ValueType::Decimal(_) | ValueType::Money { .. }, _) if options.decimals == Decimals::String => {
+            return signature::decimal_string(value_type);
+        }
+        (ValueType::TimestampTz { precision }, _) => return format!("ZonedTimestamp of precision {precision}"),
+        (ValueType::Bits { length: Some(length @ 2..), varying: false }, _) => return format!("Bits of {length}"),
+        (ValueType::Bytes, _) => match options.binary {
+            Binary::Bytes | Binary::Base64 => "base64",
+            Binary::Base64UrlSafe => "URL-safe base64",
+            Binary::Hex => "hex",
+        },
+        (ValueType::Map, _) => "map in a Java string",
+        (ValueType::Date | ValueType::Time { .. } | ValueType::TimeTz | ValueType::Timestamp { .. }, _)
+        | (ValueType::Interval, _)
+        | (_, Kind::Bytes | Kind::Struct(_) | Kind::Array(_)) => name.unwrap_or_default(),
+        (_, Kind::Boolean) => "boolean",
+        (_, Kind::Int16 | Kind::Int32 | Kind::Int64) => "integer",
+        (_, Kind::Float) => "Java float",
+        (_, Kind::Double) => "Java double",
+        (_, Kind::String) => "Java string",
+    };
+    schema.parameter_value("scale").map_or_else(|| spelling.into(), |scale| format!("{spelling} of scale {scale}"))
 }

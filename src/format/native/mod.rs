@@ -1,5 +1,6 @@
-//! wakeline's own JSON format, made to be read.
+//! wakeline's own format, made to be read.
 
+pub(super) mod avro;
 mod types;
 
 #[cfg(test)]
@@ -8,10 +9,11 @@ mod tests;
 use std::sync::Arc;
 
 use wakeline_actors::format::{Encoder, Format, Header, Records, Span, Undeliverable};
-use wakeline_actors::model::{Event, Operation, Table, TableKind};
+use wakeline_actors::model::{Event, Operation, Table, TableKind, Transaction};
 
-use super::json;
-use super::rows::{self, RowWriter};
+use super::encoding::{Encoding, Json};
+use super::rows::{self, Key, RowWriter};
+use super::{json, signature};
 
 pub struct Native {
     id_headers: bool,
@@ -26,23 +28,26 @@ impl Native {
 
 impl Format for Native {
     fn key_signature(&self, table: &Table) -> String {
-        rows::key_names(table)
+        signature::of_key(table, types::spelling)
     }
 
     fn encoder(&self, table: &Arc<Table>, _ids: &[u32]) -> Box<dyn Encoder> {
         let source_table = json::string(&table.name.to_string());
-        let version_id = (table.kind == TableKind::Rows).then(|| format!("{}:v{}", table.name, table.version));
-        let version_json = version_id.as_deref().map_or_else(|| "null".into(), json::string);
+        let version_json = version_id(table).as_deref().map_or_else(|| "null".into(), json::string);
         Box::new(NativeEncoder {
             rows: RowWriter::new(table, table.columns.iter().map(|column| types::writer(&column.value_type))),
             after_id: Operation::ALL.map(|operation| {
                 format!(r#"","sourceTable":{source_table},"operationType":"{}","beforeImage":"#, name(operation))
             }),
-            ending: Ending::new(format!(r#","schemaVersionId":{version_json},"transactionId":"#)),
-            id_headers: self.id_headers,
-            version_id,
+            ending: Ending::new(format!(r#","schemaVersionId":{version_json},"transactionId":"#).into()),
+            headers: self.id_headers.then(|| IdHeaders::new(table)),
         })
     }
+}
+
+/// The side streams have none.
+fn version_id(table: &Table) -> Option<String> {
+    (table.kind == TableKind::Rows).then(|| format!("{}:v{}", table.name, table.version))
 }
 
 fn name(operation: Operation) -> &'static str {
@@ -63,26 +68,19 @@ struct NativeEncoder {
     /// By operation, the text from the event's id to its old row.
     after_id: [String; Operation::ALL.len()],
     ending: Ending,
-    id_headers: bool,
-    /// The side streams have none.
-    version_id: Option<String>,
+    headers: Option<IdHeaders>,
 }
 
 impl Encoder for NativeEncoder {
     fn encode(&mut self, event: Event<'_>, out: &mut Records) -> Result<(), Undeliverable> {
-        let key = self.rows.key(event).map(|key| out.write(|out| self.rows.write_key(out, key))).transpose()?;
+        let key = Key::of(event).map(|key| out.write(|out| self.rows.write_key(out, key))).transpose()?;
         let start = out.bytes.len();
         let id = self.write_value(&mut out.bytes, event)?;
         let value = start..out.bytes.len();
 
         let first_header = out.headers.len();
-        if self.id_headers {
-            out.headers.push(Header { name: "eventId", value: id, is_json: false });
-            if let Some(version_id) = &self.version_id {
-                // The copy in the value may be escaped.
-                out.bytes.extend_from_slice(version_id.as_bytes());
-                out.headers.push(Header { name: "schemaVersionId", value: value.end..out.bytes.len(), is_json: false });
-            }
+        if let Some(headers) = &self.headers {
+            headers.push(out, id);
         }
         rows::push_records(out, event.operation(), key, value, first_header, true);
         Ok(())
@@ -105,9 +103,30 @@ impl NativeEncoder {
             out.extend_from_slice(br#","fetchedColumns":"#);
             self.rows.write_fetched_names(out, row);
         }
-        let transaction = event.transaction();
-        out.extend_from_slice(self.ending.text(transaction.id, transaction.commit_time_us));
+        out.extend_from_slice(self.ending.text::<Json>(event.transaction()));
         Ok(id)
+    }
+}
+
+struct IdHeaders {
+    version_id: Option<String>,
+}
+
+impl IdHeaders {
+    fn new(table: &Table) -> Self {
+        Self { version_id: version_id(table) }
+    }
+
+    /// `id` is where the event's id stands in its value.
+    #[inline]
+    fn push(&self, out: &mut Records, id: Span) {
+        out.headers.push(Header { name: "eventId", value: id, is_json: false });
+        if let Some(version_id) = &self.version_id {
+            // The copy in the value may be escaped.
+            let start = out.bytes.len();
+            out.bytes.extend_from_slice(version_id.as_bytes());
+            out.headers.push(Header { name: "schemaVersionId", value: start..out.bytes.len(), is_json: false });
+        }
     }
 }
 
@@ -119,21 +138,22 @@ struct Ending {
 }
 
 impl Ending {
-    fn new(constant: String) -> Self {
-        Self { constant_length: constant.len(), text: constant.into_bytes(), written_for: None }
+    fn new(constant: Vec<u8>) -> Self {
+        Self { constant_length: constant.len(), text: constant, written_for: None }
     }
 
     #[inline]
-    fn text(&mut self, transaction_id: u64, commit_time_us: i64) -> &[u8] {
+    fn text<E: Encoding>(&mut self, transaction: &Transaction) -> &[u8] {
+        let (transaction_id, commit_time_us) = (transaction.id, transaction.commit_time_us);
         if self.written_for != Some((transaction_id, commit_time_us)) {
             self.written_for = Some((transaction_id, commit_time_us));
             let text = &mut self.text;
             text.truncate(self.constant_length);
             let id = (transaction_id != 0).then_some(transaction_id);
-            json::write_optional(text, id, |text, id| json::quoted(text, |text| json::write_integer(text, id)));
-            text.extend_from_slice(br#","commitTimestamp":"#);
-            json::write_integer(text, commit_time_us.div_euclid(1000));
-            text.push(b'}');
+            E::optional(text, id, |text, id| E::plain_string(text, |text| json::write_integer(text, id)));
+            E::punctuation(text, r#","commitTimestamp":"#);
+            E::integer(text, commit_time_us.div_euclid(1000));
+            E::punctuation(text, "}");
         }
         &self.text
     }
