@@ -39,4 +39,16 @@ apt_install() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+# Makes $cache/NAME a Python environment that holds the given requirements.
+python_environment() {
+  local folder=$cache/$1
+  shift
+  [[ -f $folder/requirements && $(<"$folder/requirements") == "$*" ]] && "$folder/bin/python" -c '' && return
+  python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+  say "Fetching $* with pip into $folder"
+  python3 -m venv --clear "$folder"
+  "$folder/bin/python" -m pip install -q --disable-pip-version-check "$@" >&2
+  echo "$*" >"$folder/requirements"
+}
+
 minimum_rust() { sed -n 's/^rust-version = "\(.*\)"$/\1/p' "$(dirname "${BASH_SOURCE[0]}")/../Cargo.toml"; }

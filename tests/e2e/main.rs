@@ -3,6 +3,8 @@
 mod harness;
 
 mod admin;
+mod avro;
+mod avro_recorded;
 mod connections;
 mod crashes;
 mod debezium_live;

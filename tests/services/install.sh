@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the servers that the tests, the demo and the benchmark start. What is already there is kept.
-# Usage: install.sh [postgres|postgis|postgres-versions|kafka|debezium ...]    (default: all)
+# Usage: install.sh [postgres|postgis|postgres-versions|kafka|debezium|avro-client ...]    (default: all)
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../../scripts/common.sh"
@@ -8,6 +8,7 @@ source "$(dirname "$0")/../../scripts/common.sh"
 conda_postgres_majors=(14 18)
 kafka_version=4.4.0
 debezium_version=3.7.1.Final
+avro_client_version=2.16.2
 logger=org.slf4j:slf4j-simple:1.7.36
 
 install_postgres() {
@@ -94,13 +95,17 @@ install_debezium() {
   fetch_jars debezium-postgres io.debezium:debezium-connector-postgres:$debezium_version
 }
 
-(($#)) || set -- postgres postgis postgres-versions kafka debezium
+install_avro_client() {
+  python_environment avro-client "confluent-kafka[avro]==$avro_client_version"
+}
+
+(($#)) || set -- postgres postgis postgres-versions kafka debezium avro-client
 mkdir -p "$cache"
 exec 9>"$cache/install.lock"
 flock 9
 for service; do
   case $service in
-    postgres | postgis | postgres-versions | kafka | debezium) "install_${service//-/_}" 9>&- ;;
-    *) fail "unknown service '$service': choose from postgres, postgis, postgres-versions, kafka and debezium" ;;
+    postgres | postgis | postgres-versions | kafka | debezium | avro-client) "install_${service//-/_}" 9>&- ;;
+    *) fail "unknown service '$service': choose from postgres, postgis, postgres-versions, kafka, debezium and avro-client" ;;
   esac
 done

@@ -1,9 +1,11 @@
 //! What the tests share: servers, a database each, the service, and ways to compare its output with the tables.
 
+pub mod avro;
 mod capture;
 mod database;
 mod events;
 mod load;
+pub mod recordings;
 mod service;
 pub mod values;
 
