@@ -45,6 +45,11 @@ pub fn blank_clocks(envelope: &mut Value) {
     envelope["source"]["snapshot"] = (envelope["source"]["snapshot"] != "false").into();
 }
 
+pub fn leave_out(what: &str) {
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "{what} is not installed: run tests/services/install.sh");
+    println!("left out: {what} is not installed");
+}
+
 impl Service {
     /// What a file sink has written, unparsed. The usual one is `events`.
     pub fn lines(&self, name: &str) -> Vec<String> {
