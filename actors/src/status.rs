@@ -140,7 +140,9 @@ pub fn shell_word(text: &str) -> String {
 
 pub(crate) fn stale_rows_note(source: &str, table: &TableName, columns: &[String]) -> String {
     let (columns, word) = (columns.join(", "), shell_word(&table.to_string()));
-    format!("altering {table} may have changed {columns} in existing rows, with no events. To send them again: wakeline snapshot {source} {word}")
+    format!(
+        "altering {table} may have changed {columns} in existing rows, with no events. To send them again: wakeline snapshot {source} {word}"
+    )
 }
 
 /// One generation's figures. Actors write them and reports read them, so reporting never waits on a mailbox.

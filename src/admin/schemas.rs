@@ -40,7 +40,10 @@ impl Admin {
         }
         if found.len() > 1 {
             let sources = list(found.iter().map(|(source, _)| source.name()));
-            return Err(ApiError(StatusCode::CONFLICT, format!("the sources {sources} each have that table. Name one with --source, or ?source=")));
+            return Err(ApiError(
+                StatusCode::CONFLICT,
+                format!("the sources {sources} each have that table. Name one with --source, or ?source="),
+            ));
         }
         found.pop().ok_or(ApiError(StatusCode::NOT_FOUND, refusal))
     }
@@ -50,7 +53,9 @@ async fn tables(admin: Data<Admin>, scope: Query<Scope>) -> Answer {
     let mut tables = Vec::new();
     for source in admin.in_scope(&scope)? {
         for (table, newest) in source.schemas().await.map_err(Refusal::from)? {
-            tables.push(json!({ "source": source.name(), "table": table.to_string(), "newest": newest.as_ref().map(version) }));
+            tables.push(
+                json!({ "source": source.name(), "table": table.to_string(), "newest": newest.as_ref().map(version) }),
+            );
         }
     }
     Ok(Json(tables.into()))
@@ -66,7 +71,9 @@ async fn diff(admin: Data<Admin>, path: Path<(String, String, String)>, scope: Q
     let versions = source.versions(&table).await.map_err(Refusal::from)?;
     let find = |text: &str| {
         let found = versions.iter().find(|version| text.trim_start_matches('v').parse() == Ok(version.table.version));
-        found.ok_or_else(|| ApiError(StatusCode::NOT_FOUND, format!("{table} has no such version; it has {}", versions.len())))
+        found.ok_or_else(|| {
+            ApiError(StatusCode::NOT_FOUND, format!("{table} has no such version; it has {}", versions.len()))
+        })
     };
     Ok(Json(verdict(&source.judge(&find(&path.1)?.table, &find(&path.2)?.table))))
 }
@@ -80,10 +87,18 @@ async fn check(admin: Data<Admin>, name: Path<String>, scope: Query<Scope>, body
 async fn accept(admin: Data<Admin>, name: Path<String>, scope: Query<Scope>, body: Bytes) -> Answer {
     let (source, table) = admin.table(&name, &scope).await?;
     let message = match parse(&body)? {
-        requests::Migration { statements: None } => format!("accepted version {} of {table}", list(source.accept(&table).await?)),
-        requests::Migration { statements: Some(statements) } => match source.check_change(&table, &statements, true).await? {
+        requests::Migration { statements: None } => {
+            format!("accepted version {} of {table}", list(source.accept(&table).await?))
+        }
+        requests::Migration { statements: Some(statements) } => match source
+            .check_change(&table, &statements, true)
+            .await?
+        {
             verdict if verdict.compatible => format!("that change to {table} is compatible, and needs no accepting"),
-            verdict => format!("accepted beforehand for {table}: {}", verdict.objections().map(ToString::to_string).collect::<Vec<_>>().join("; ")),
+            verdict => format!(
+                "accepted beforehand for {table}: {}",
+                verdict.objections().map(ToString::to_string).collect::<Vec<_>>().join("; ")
+            ),
         },
     };
     tracing::info!(source = source.name(), "admin: {message}");

@@ -167,7 +167,8 @@ fn execute(cli: Cli) -> Result<(), Failure> {
 
 impl<T: Args + serde::Serialize> Addressed<T> {
     fn send(&self, command: &str) -> Result<(), Failure> {
-        let answer = self.client.post(&format!("/sources/{}/{command}", client::escape(&self.source)), &self.request)?;
+        let answer =
+            self.client.post(&format!("/sources/{}/{command}", client::escape(&self.source)), &self.request)?;
         terminal::say(answer["message"].as_str().unwrap_or_default());
         Ok(())
     }

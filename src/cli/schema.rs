@@ -53,7 +53,9 @@ impl Schema {
         let path = |table: &str, rest: &str| format!("/schemas/{}/{rest}{query}", escape(table));
         match &self.command {
             Command::List { table: None } => print(items(&client.get(&format!("/schemas{query}"))?).map(table_line)),
-            Command::List { table: Some(table) } => print(items(&client.get(&path(table, "versions"))?).flat_map(version_lines)),
+            Command::List { table: Some(table) } => {
+                print(items(&client.get(&path(table, "versions"))?).flat_map(version_lines))
+            }
             Command::Diff { table, old: Some(old), new: Some(new) } => {
                 print(verdict_lines(&client.get(&path(table, &format!("diff/{}/{}", escape(old), escape(new))))?))
             }
@@ -62,16 +64,19 @@ impl Schema {
                 newest => print(verdict_lines(&client.get(&path(table, &format!("diff/{}/{newest}", newest - 1)))?)),
             },
             Command::Check { table, statements } => {
-                let verdict = client.post(&path(table, "check"), &Migration { statements: Some(statements.clone()) })?;
+                let verdict =
+                    client.post(&path(table, "check"), &Migration { statements: Some(statements.clone()) })?;
                 print(verdict_lines(&verdict));
                 if verdict["stops"] == true {
                     let outcome = text(&verdict["on_incompatible"]);
-                    return Err(Failure::Runtime(format!("this would {outcome} {table}. To allow it, give `wakeline schema accept` the same arguments")));
+                    return Err(Failure::Runtime(format!(
+                        "this would {outcome} {table}. To allow it, give `wakeline schema accept` the same arguments"
+                    )));
                 }
             }
-            Command::Accept { table, statements } => {
-                terminal::say(text(&client.post(&path(table, "accept"), &Migration { statements: statements.clone() })?["message"]))
-            }
+            Command::Accept { table, statements } => terminal::say(text(
+                &client.post(&path(table, "accept"), &Migration { statements: statements.clone() })?["message"],
+            )),
         }
         Ok(())
     }
@@ -83,7 +88,11 @@ fn print(lines: impl IntoIterator<Item = String>) {
 
 fn table_line(table: &Value) -> String {
     let newest = &table["newest"];
-    let version = if newest.is_null() { "no events yet".to_owned() } else { format!("v{} since {}", newest["version"], text(&newest["since"])) };
+    let version = if newest.is_null() {
+        "no events yet".to_owned()
+    } else {
+        format!("v{} since {}", newest["version"], text(&newest["since"]))
+    };
     format!("{}  {}  {version}", text(&table["source"]), text(&table["table"]))
 }
 
@@ -105,7 +114,9 @@ fn verdict_lines(verdict: &Value) -> Vec<String> {
     lines.extend(items(&verdict["changes"]).map(|change| format!("  {:<13}{}", word(change), text(&change["text"]))));
     let altered = items(&verdict["may_have_altered"]).map(text).collect::<Vec<_>>().join(", ");
     if !altered.is_empty() {
-        lines.push(format!("Existing rows may get other values in {altered} with no events. `wakeline snapshot` sends them again."));
+        lines.push(format!(
+            "Existing rows may get other values in {altered} with no events. `wakeline snapshot` sends them again."
+        ));
     }
     lines
 }

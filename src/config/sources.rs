@@ -38,7 +38,9 @@ impl SourceConfig {
 
     pub fn spec(&self, config: &Config) -> SourceSpec {
         let rules = self.compatibility.clone();
-        let compatibility = move |table: &TableName| rules.iter().find(|(glob, _)| glob.matches(&table.to_string())).map(|rule| rule.1).unwrap_or_default();
+        let compatibility = move |table: &TableName| {
+            rules.iter().find(|(glob, _)| glob.matches(&table.to_string())).map(|rule| rule.1).unwrap_or_default()
+        };
         SourceSpec {
             compatibility: Box::new(compatibility),
             on_incompatible: self.on_incompatible,
@@ -100,7 +102,12 @@ fn resolve_one(name: &str, section: &file::Source, base: &Path) -> Result<Source
         }
     }
     // An exclusion that matches nothing would send the very table that it was meant to keep back.
-    if let Some(glob) = section.exclude_tables.iter().chain(section.table_compatibility.keys()).find(|glob| !glob.get_ref().contains(['.', '*'])) {
+    if let Some(glob) = section
+        .exclude_tables
+        .iter()
+        .chain(section.table_compatibility.keys())
+        .find(|glob| !glob.get_ref().contains(['.', '*']))
+    {
         return Err(Mistake::at(
             glob,
             format!("this matches schema.table, so write {0:?} as \"public.{0}\"", glob.get_ref()),
@@ -139,7 +146,8 @@ fn resolve_one(name: &str, section: &file::Source, base: &Path) -> Result<Source
         pacing: section.pacing.0 == Pacing::Auto,
         ..defaults
     };
-    let mut rules: Vec<_> = section.table_compatibility.iter().map(|(glob, choice)| (glob.get_ref().as_str(), choice.0)).collect();
+    let mut rules: Vec<_> =
+        section.table_compatibility.iter().map(|(glob, choice)| (glob.get_ref().as_str(), choice.0)).collect();
     rules.sort_by_key(|(glob, _)| (glob.contains(['*', '?']), std::cmp::Reverse(glob.len())));
     rules.push(("*", section.compatibility.0));
     Ok(SourceConfig {

@@ -129,7 +129,7 @@ impl Events {
     }
 
     pub fn try_encode(&self, format: &dyn Format) -> Result<Vec<Printed>, String> {
-        let mut encoder = format.encoder(&self.batch.tables[0]);
+        let mut encoder = format.encoder(&self.batch.tables[0], &[]);
         let mut out = Records { now_us: NOW_US, ..Records::default() };
         self.batch.events().try_for_each(|event| encoder.encode(event, &mut out)).map_err(|error| error.0)?;
         let text = |span: &Span| String::from_utf8(out.slice(span).to_vec()).expect("UTF-8");

@@ -24,7 +24,12 @@ fn table(name: &str) -> String {
 }
 
 fn held(status: &Value) -> Vec<&str> {
-    status["held"].as_array().unwrap().iter().map(|held| held["table"].as_str().unwrap().trim_start_matches("public.")).collect()
+    status["held"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|held| held["table"].as_str().unwrap().trim_start_matches("public."))
+        .collect()
 }
 
 fn schema_changes(service: &Service) -> Vec<Value> {
@@ -42,7 +47,8 @@ fn each_change_has_its_verdict_under_each_mode_and_check_foretells_it() {
             service.cli(&["schema", "check", name, &statement]).expect(i32::from(!verdicts[index]));
             db.run(&format!("{statement}; INSERT INTO {name} VALUES ('2', '2')"));
         }
-        let mut refused: Vec<_> = CHANGES.iter().filter(|(.., verdicts)| !verdicts[index]).map(|(name, ..)| *name).collect();
+        let mut refused: Vec<_> =
+            CHANGES.iter().filter(|(.., verdicts)| !verdicts[index]).map(|(name, ..)| *name).collect();
         refused.sort_unstable();
         service.wait_for(&format!("{refused:?} are held under {mode}"), |status| held(status) == refused);
         for (name, _, verdicts) in CHANGES {
@@ -56,7 +62,9 @@ fn a_held_table_catches_up_in_order_once_accepted_across_restarts() {
     let db = Database::new(&(table("orders") + &table("other")));
     let service = Service::start(&(db.source("") + &db.kafka_sink(&KAFKA, "partitions = 2")));
     service.catch_up(&db);
-    db.run("UPDATE orders SET n = 2; ALTER TABLE orders DROP note; UPDATE orders SET n = 3; INSERT INTO other VALUES (2)");
+    db.run(
+        "UPDATE orders SET n = 2; ALTER TABLE orders DROP note; UPDATE orders SET n = 3; INSERT INTO other VALUES (2)",
+    );
     db.run("ALTER TABLE orders ADD later int; UPDATE orders SET n = 4");
     service.wait_for("two events are held", |status| status["held"][0]["events"] == 2);
     service.stop();
@@ -75,10 +83,16 @@ fn a_held_table_catches_up_in_order_once_accepted_across_restarts() {
     service.catch_up(&db);
     let events = Events::from_kafka(&KAFKA, &db.topic("orders"));
     events.assert_in_order_per_key();
-    let mut seen: Vec<_> = events.iter().map(|event| (event.after()["n"].as_i64().unwrap(), event.headers["schemaVersionId"].clone())).collect();
+    let mut seen: Vec<_> = events
+        .iter()
+        .map(|event| (event.after()["n"].as_i64().unwrap(), event.headers["schemaVersionId"].clone()))
+        .collect();
     seen.sort_by_key(|(n, _)| *n);
     seen.dedup();
-    assert_eq!(seen, [(1, 1), (2, 1), (3, 2), (4, 3), (5, 3)].map(|(n, version)| (n, json!(format!("public.orders:v{version}")))));
+    assert_eq!(
+        seen,
+        [(1, 1), (2, 1), (3, 2), (4, 3), (5, 3)].map(|(n, version)| (n, json!(format!("public.orders:v{version}"))))
+    );
 
     let announced = Events::from_kafka(&KAFKA, &format!("{}._schema_changes", db.name));
     assert_eq!((announced[0].operation(), &announced[0].after()["action"]), ("SCHEMA_CHANGE", &json!("hold")));
@@ -95,7 +109,10 @@ fn a_schema_change_comes_before_its_first_row_and_flags_rows_that_changed_unseen
     service.catch_up(&db);
     assert_eq!(service.status()["notes"], json!([]));
     db.run("ALTER TABLE orders ADD filled int DEFAULT 4; ALTER TABLE orders ALTER filled DROP DEFAULT; INSERT INTO orders VALUES (2)");
-    assert_eq!(service.all_events(&db).operations(), ["SNAPSHOT", "SCHEMA_CHANGE", "UPDATE", "SCHEMA_CHANGE", "INSERT"]);
+    assert_eq!(
+        service.all_events(&db).operations(),
+        ["SNAPSHOT", "SCHEMA_CHANGE", "UPDATE", "SCHEMA_CHANGE", "INSERT"]
+    );
 
     let mut change = schema_changes(&service).remove(1);
     assert_contains(change["advice"].take().as_str().unwrap(), "wakeline snapshot db public.orders");
@@ -133,8 +150,14 @@ fn a_migration_that_was_accepted_beforehand_pages_nobody_and_only_once() {
     let migration = "-- weekly\nALTER TABLE public.orders DROP note, ADD m mood, ADD who int REFERENCES people; ALTER TABLE people ADD x int;";
     let mut application = db.client();
     application.batch_execute("BEGIN; UPDATE orders SET n = 2; LOCK people").unwrap();
-    assert_contains(&service.cli(&["schema", "check", "orders", migration]).expect(1).stdout, "incompatible note was dropped");
-    assert_contains(&service.cli(&["schema", "check", "orders", "ALTER TABLE orders DROP nothing"]).expect(1).stderr, "would fail");
+    assert_contains(
+        &service.cli(&["schema", "check", "orders", migration]).expect(1).stdout,
+        "incompatible note was dropped",
+    );
+    assert_contains(
+        &service.cli(&["schema", "check", "orders", "ALTER TABLE orders DROP nothing"]).expect(1).stderr,
+        "would fail",
+    );
     assert_contains(&service.cli(&["schema", "accept", "orders", migration]).expect(0).stderr, "accepted beforehand");
     application.batch_execute("COMMIT").unwrap();
     assert_eq!(db.rows("orders"), [r#"{"id":1,"n":2,"note":"a"}"#]);
@@ -151,7 +174,9 @@ fn a_migration_that_was_accepted_beforehand_pages_nobody_and_only_once() {
 #[test]
 fn a_changed_key_always_holds_and_accepting_it_sends_the_table_again() {
     let db = Database::new(&(table("orders") + "INSERT INTO orders VALUES (2, 2, 'b')"));
-    let service = Service::start(&(db.source("compatibility = 'none'\non_incompatible = 'announce'") + &db.kafka_sink(&KAFKA, "partitions = 4")));
+    let service = Service::start(
+        &(db.source("compatibility = 'none'\non_incompatible = 'announce'") + &db.kafka_sink(&KAFKA, "partitions = 4")),
+    );
     service.catch_up(&db);
     db.run("ALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD PRIMARY KEY (id, n); INSERT INTO orders VALUES (1, 9, 'c')");
     service.wait_for_text("the key went from (id integer) to (id integer, n integer)");
@@ -164,7 +189,8 @@ fn a_changed_key_always_holds_and_accepting_it_sends_the_table_again() {
 
 #[test]
 fn a_keys_schema_is_pinned_and_an_option_that_changes_its_bytes_holds() {
-    let db = Database::new("CREATE TABLE prices (id numeric(6,2) PRIMARY KEY, n int); INSERT INTO prices VALUES (1.5, 1)");
+    let db =
+        Database::new("CREATE TABLE prices (id numeric(6,2) PRIMARY KEY, n int); INSERT INTO prices VALUES (1.5, 1)");
     let config = |option: &str| format!("{}format = 'debezium'\ninclude_schema = true\n{option}", db.to_file(""));
     let service = Service::new(&config(""));
     service.once().expect(0);
@@ -191,14 +217,20 @@ fn announce_goes_on_halt_stops_the_source_and_a_table_may_have_its_own_mode() {
     service.once().expect(0);
     db.run("ALTER TABLE orders DROP note; UPDATE orders SET n = 2");
     service.once().expect(0);
-    assert_eq!([&schema_changes(&service)[0]["verdict"], &schema_changes(&service)[0]["action"]], ["incompatible", "announce"]);
+    assert_eq!(
+        [&schema_changes(&service)[0]["verdict"], &schema_changes(&service)[0]["action"]],
+        ["incompatible", "announce"]
+    );
 
     service.configure(&db.to_file("on_incompatible = 'halt'\ntable_compatibility = { 'public.l*' = 'none' }"));
     db.run("ALTER TABLE logs DROP note; UPDATE logs SET n = 2");
     service.once().expect(0);
     db.run("ALTER TABLE orders RENAME n TO m; UPDATE orders SET m = 3");
     service.spawn();
-    assert_contains(&service.wait_for("it halts", |status| status["state"] == "halted").to_string(), "n was renamed to m");
+    assert_contains(
+        &service.wait_for("it halts", |status| status["state"] == "halted").to_string(),
+        "n was renamed to m",
+    );
     service.cli(&["schema", "accept", "orders"]).expect(0);
     assert_eq!(service.all_events(&db).of("orders").fold(), db.rows("orders"));
 }

@@ -40,8 +40,17 @@ impl Versions {
             // A shape that only rolled-back changes had is no version.
             let Some(first) = batch.events().find(|event| event.change.table as usize == index) else { continue };
             let position = snapshot_at.unwrap_or(first.position());
-            let sighting = Sighting { table: untagged.clone(), position, time_us: first.transaction().commit_time_us, in_snapshot: snapshot_at.is_some() };
-            let tagged = chain.shared.registry.ask(|reply| registry::Message(chain.spec.clone(), Request::Register(sighting, reply))).await??;
+            let sighting = Sighting {
+                table: untagged.clone(),
+                position,
+                time_us: first.transaction().commit_time_us,
+                in_snapshot: snapshot_at.is_some(),
+            };
+            let tagged = chain
+                .shared
+                .registry
+                .ask(|reply| registry::Message(chain.spec.clone(), Request::Register(sighting, reply)))
+                .await??;
             batch.replace_table(index, tagged.clone());
             // If the table returns to the shape that the other side last saw, that is a new version.
             if others.get(&untagged.name).is_some_and(|other| other.tagged.version < tagged.version) {

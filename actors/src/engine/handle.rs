@@ -96,12 +96,9 @@ impl SourceHandle {
                 )));
             }
         }
-        let (owner, request) = (chain.owner.clone(), recovery::SnapshotRequest { selections, sinks: self.sinks(sink)?, truncate: false });
-        let duties = chain
-            .shared
-            .coordinator
-            .ask(|reply| recovery::Message::Snapshot(owner, request, reply))
-            .await??;
+        let (owner, request) =
+            (chain.owner.clone(), recovery::SnapshotRequest { selections, sinks: self.sinks(sink)?, truncate: false });
+        let duties = chain.shared.coordinator.ask(|reply| recovery::Message::Snapshot(owner, request, reply)).await??;
         start_snapshots(&chain, duties).await?;
         Ok(tables)
     }

@@ -39,7 +39,8 @@ impl Engine {
             slot: Arc::new(Slot {
                 spec: Arc::new(source),
                 store: store.for_owner(),
-                decision: Mutex::default(), shared: Mutex::default(),
+                decision: Mutex::default(),
+                shared: Mutex::default(),
                 chain: Mutex::default(),
             }),
         };

@@ -51,7 +51,9 @@ impl SourceHandle {
     pub async fn accept(&self, table: &TableName) -> Result<Vec<u32>, Refusal> {
         let accepted = self.ask_registry(|reply| Request::Accept(table.clone(), reply)).await?;
         if accepted.is_empty() {
-            return Err(Refusal(format!("no change to {table} waits to be accepted. To accept one beforehand, give its ALTER statement")));
+            return Err(Refusal(format!(
+                "no change to {table} waits to be accepted. To accept one beforehand, give its ALTER statement"
+            )));
         }
         if let Some(chain) = self.chain() {
             let tables = chain.spec.sinks.iter().map(|sink| (sink.name.clone(), table.clone())).collect();
@@ -63,7 +65,8 @@ impl SourceHandle {
     }
 
     async fn ask_registry<T>(&self, request: impl FnOnce(Reply<Result<T, Fault>>) -> Request) -> Result<T, Fault> {
-        let shared = self.slot.shared.lock().clone().ok_or_else(|| Fault::transient("the service is still starting"))?;
+        let shared =
+            self.slot.shared.lock().clone().ok_or_else(|| Fault::transient("the service is still starting"))?;
         shared.registry.ask(|reply| registry::Message(self.slot.spec.clone(), request(reply))).await?
     }
 }

@@ -128,7 +128,15 @@ pub enum ColumnDefault {
 
 impl Column {
     pub fn new(name: impl Into<String>, sql_type: impl Into<String>, value_type: ValueType) -> Self {
-        Self { name: name.into(), sql_type: sql_type.into(), type_id: 0, value_type, nullable: true, default: None, fills_old_rows: false }
+        Self {
+            name: name.into(),
+            sql_type: sql_type.into(),
+            type_id: 0,
+            value_type,
+            nullable: true,
+            default: None,
+            fills_old_rows: false,
+        }
     }
 
     /// Whether the log records them alike.

@@ -39,7 +39,10 @@ pub(super) struct Tally {
 /// Why a piece ends before its task does.
 pub(super) enum Stop {
     /// The next row needs an encoder: one that takes a null anywhere, if `relaxed`.
-    Unprepared { table: Arc<Table>, relaxed: bool },
+    Unprepared {
+        table: Arc<Table>,
+        relaxed: bool,
+    },
     Obstacle(Obstacle),
 }
 
@@ -92,7 +95,11 @@ impl Encoders {
             {
                 stop = encode_one(&mut *compiled.encoder, event, outlet, &mut records).err().map(|obstacle| {
                     // The catalogue said NOT NULL, and the row knows better.
-                    if !compiled.is_relaxed && has_unexpected_null(event) { Stop::Unprepared { table: table.clone(), relaxed: true } } else { Stop::Obstacle(obstacle) }
+                    if !compiled.is_relaxed && has_unexpected_null(event) {
+                        Stop::Unprepared { table: table.clone(), relaxed: true }
+                    } else {
+                        Stop::Obstacle(obstacle)
+                    }
                 });
                 counts[event.operation() as usize] += u32::from(stop.is_none());
             }
@@ -107,7 +114,8 @@ impl Encoders {
     /// From now on the rows of `table` are encoded as `admitted`.
     pub fn compile(&mut self, table: Arc<Table>, admitted: &Arc<Table>, ids: &[u32], is_relaxed: bool) {
         let sink = &self.spec.sinks[self.sink];
-        let labels = [("source", self.spec.name.clone()), ("sink", sink.name.clone()), ("table", table.name.to_string())];
+        let labels =
+            [("source", self.spec.name.clone()), ("sink", sink.name.clone()), ("table", table.name.to_string())];
         let metrics = Arc::new(TableMetrics { labels, events: Default::default() });
         let (encoder, topic) = (sink.format.encoder(admitted, ids), (sink.topic)(&table.name).into());
         self.tables.insert(table.name.clone(), Compiled { table, is_relaxed, encoder, topic, metrics });
@@ -153,5 +161,8 @@ fn encode_one(
 
 fn has_unexpected_null(event: Event<'_>) -> bool {
     let required = || event.table().columns.iter().enumerate().filter(|(_, column)| !column.nullable);
-    [event.before(), event.after()].into_iter().flatten().any(|row| required().any(|(index, _)| !matches!(row.cell(index), Cell::Value(_))))
+    [event.before(), event.after()]
+        .into_iter()
+        .flatten()
+        .any(|row| required().any(|(index, _)| !matches!(row.cell(index), Cell::Value(_))))
 }

@@ -42,7 +42,11 @@ const RECORD_OVERHEAD_BYTES: usize = 256;
 pub(crate) enum Message {
     Work(Work),
     Opened(Result<Opened, Fault>),
-    Prepared { table: Arc<Table>, relaxed: bool, prepared: Prepared },
+    Prepared {
+        table: Arc<Table>,
+        relaxed: bool,
+        prepared: Prepared,
+    },
     Settled {
         flight: u64,
         outcome: Result<(), Fault>,
@@ -266,7 +270,9 @@ impl Publisher {
             Prepared::Ready(admitted, ids) => self.encoders.compile(table, &admitted, &ids, relaxed),
             Prepared::Held(kind, cause) => {
                 // After a failure meanwhile, older rows come first again. They are sent, and this one is met anew.
-                if let Some(next) = self.started.iter().flat_map(Task::unsent).next().filter(|next| *next.table() == table) {
+                if let Some(next) =
+                    self.started.iter().flat_map(Task::unsent).next().filter(|next| *next.table() == table)
+                {
                     self.holds.hold(next, kind, cause, None);
                 }
                 self.divert_held();

@@ -38,7 +38,8 @@ pub(super) async fn prepare(chain: &Chain, sink: usize, table: &Arc<Table>, rela
     chain.live.problem(&subject, None);
     match prepared {
         Prepared::Held(kind, cause) if chain.spec.on_incompatible == OnIncompatible::Halt => {
-            let remedy = if kind == HoldKind::Schema { ". To go on, accept it with `wakeline schema accept`" } else { "" };
+            let remedy =
+                if kind == HoldKind::Schema { ". To go on, accept it with `wakeline schema accept`" } else { "" };
             Err(Fault::definite(format!("{}: {cause}{remedy}", table.name)))
         }
         prepared => Ok(prepared),
@@ -55,7 +56,13 @@ impl Preparation<'_> {
         let (sink, asked) = (self.sink, table.clone());
         let Admission { mut table, unannounced, objection, needs_snapshot, standing } = match table.kind {
             TableKind::Rows => self.ask(|reply| Request::Admit { sink, table: asked, reply }).await?,
-            _ => Admission { table: asked, unannounced: Vec::new(), objection: None, needs_snapshot: false, standing: None },
+            _ => Admission {
+                table: asked,
+                unannounced: Vec::new(),
+                objection: None,
+                needs_snapshot: false,
+                standing: None,
+            },
         };
         if relaxed {
             let Table { columns, key, .. } = Arc::make_mut(&mut table);
@@ -90,7 +97,9 @@ impl Preparation<'_> {
         for schema in spec.format.wire_schemas(table, &(spec.topic)(&table.name)) {
             let registrar = spec.registrar.as_ref().expect("a format with wire schemas comes with a registrar");
             let cache = async |id| match registrar.cache_name() {
-                Some(registry) => self.ask(|reply| Request::WireId { registry, schema: schema.clone(), id, reply }).await,
+                Some(registry) => {
+                    self.ask(|reply| Request::WireId { registry, schema: schema.clone(), id, reply }).await
+                }
                 None => Ok(None),
             };
             if let Some(id) = cache(None).await? {
@@ -106,17 +115,24 @@ impl Preparation<'_> {
     }
 
     async fn announce(&self, step: &Step) -> Result<(), Fault> {
-        let (source, sink, stream) = (&self.chain.spec.name, &self.chain.spec.sinks[self.sink], Arc::new(Table::schema_changes()));
-        let undeliverable = |Undeliverable(cause)| Fault::definite(format!("its SCHEMA_CHANGE cannot be sent: {cause}"));
+        let (source, sink, stream) =
+            (&self.chain.spec.name, &self.chain.spec.sinks[self.sink], Arc::new(Table::schema_changes()));
+        let undeliverable =
+            |Undeliverable(cause)| Fault::definite(format!("its SCHEMA_CHANGE cannot be sent: {cause}"));
         let ids = self.wire_ids(&stream).await?.map_err(undeliverable)?;
         let (topic, batch) = ((sink.topic)(&stream.name), schema_change(source, &stream, step));
-        let mut outlet = self.chain.sinks[self.sink].connection.open(sink.sink.orders_by_topic().then_some(&topic)).await?;
+        let mut outlet =
+            self.chain.sinks[self.sink].connection.open(sink.sink.orders_by_topic().then_some(&topic)).await?;
         let mut records = Records { topics: vec![(0, topic.into())], now_us: now_us(), ..Records::default() };
         sink.format.encoder(&stream, &ids).encode(batch.event(0), &mut records).map_err(undeliverable)?;
         let (settled, outcome) = tokio::sync::oneshot::channel();
         outlet.send(records, Receipt::new(|outcome| drop(settled.send(outcome))));
         outcome.await.expect("a receipt is settled even when it is dropped")?;
-        let labels = [("source", source.clone()), ("sink", sink.name.clone()), ("compatible", step.verdict.compatible.to_string())];
+        let labels = [
+            ("source", source.clone()),
+            ("sink", sink.name.clone()),
+            ("compatible", step.verdict.compatible.to_string()),
+        ];
         metrics::counter!("wakeline_schema_changes_total", &labels).increment(1);
         Ok(())
     }
@@ -125,7 +141,8 @@ impl Preparation<'_> {
     async fn replace_rows(&self, table: &Table) -> Result<(), Fault> {
         let (owner, selection) = (self.chain.owner.clone(), Selection::whole(&table.name));
         let request = recovery::SnapshotRequest { selections: vec![selection], sinks: vec![self.sink], truncate: true };
-        let duties = self.chain.shared.coordinator.ask(|reply| recovery::Message::Snapshot(owner, request, reply)).await??;
+        let duties =
+            self.chain.shared.coordinator.ask(|reply| recovery::Message::Snapshot(owner, request, reply)).await??;
         self.chain.snapshotter.ask(|reply| snapshotter::Message::Start(duties.snapshots, reply)).await
     }
 }
@@ -154,7 +171,8 @@ fn schema_change(source: &str, stream: &Arc<Table>, step: &Step) -> Batch {
         None,
     ];
     let mut batch = Batch::default();
-    let row = batch.push_row(texts.iter().map(|text| text.as_ref().map_or(Cell::Null, |text| Cell::Value(text.as_bytes()))));
+    let row =
+        batch.push_row(texts.iter().map(|text| text.as_ref().map_or(Cell::Null, |text| Cell::Value(text.as_bytes()))));
     batch.push_synthetic(stream, Operation::SchemaChange, version.since.commit, version.id, [Some(row)]);
     batch.transactions[0].commit_time_us = version.time_us;
     batch

@@ -61,18 +61,30 @@ pub(super) fn admit(store: &Store, spec: &SourceSpec, sink: usize, table: &Table
     let (format, stored) = (&spec.sinks[sink].format, store.get::<Standing>(&key(spec, sink, &table.name))?);
     let table = Arc::new(pin_key(table, stored.as_ref().map_or(&[], |standing| &standing.key)));
     let (version, key_signature) = (table.version, format.key_signature(&table));
-    let admitted = Standing { version, announced: version, key: key_of(&table), key_signature, blocked_at: None, key_is_accepted: false };
-    let mut admission = Admission { table, unannounced: Vec::new(), objection: None, needs_snapshot: false, standing: None };
+    let admitted = Standing {
+        version,
+        announced: version,
+        key: key_of(&table),
+        key_signature,
+        blocked_at: None,
+        key_is_accepted: false,
+    };
+    let mut admission =
+        Admission { table, unannounced: Vec::new(), objection: None, needs_snapshot: false, standing: None };
     let Some(stored) = stored else { return Ok(Admission { standing: Some(admitted), ..admission }) };
     if version < stored.version {
         // A replay, which goes out as it did the first time.
         return Ok(admission);
     }
 
-    let history = if version > stored.version { history::load(store, spec, &admission.table.name)? } else { Vec::new() };
+    let history =
+        if version > stored.version { history::load(store, spec, &admission.table.name)? } else { Vec::new() };
     let (mut blocked_at, mut key_is_accepted) = (None, stored.key_is_accepted);
     for pair in history.windows(2).filter(|pair| (stored.version + 1..=version).contains(&pair[1].table.version)) {
-        let step = Step { verdict: diff::judge(spec, sink..sink + 1, &pair[0].table, &pair[1].table), version: pair[1].clone() };
+        let step = Step {
+            verdict: diff::judge(spec, sink..sink + 1, &pair[0].table, &pair[1].table),
+            version: pair[1].clone(),
+        };
         let number = step.version.table.version;
         key_is_accepted |= step.verdict.changes_key() && step.is_accepted();
         if step.blocks() {
@@ -87,7 +99,8 @@ pub(super) fn admit(store: &Store, spec: &SourceSpec, sink: usize, table: &Table
     }
     admission.needs_snapshot = blocked_at.is_none() && admitted.key_signature != stored.key_signature;
     if admission.needs_snapshot && !key_is_accepted {
-        admission.objection = Some("its keys would have other bytes than before, as the sink's format or options have changed".into());
+        admission.objection =
+            Some("its keys would have other bytes than before, as the sink's format or options have changed".into());
         (admission.needs_snapshot, blocked_at) = (false, Some(stored.version));
     }
     let announced = admission.unannounced.last().map_or(stored.announced, |step| step.version.table.version);
@@ -106,10 +119,13 @@ pub(super) fn accept(store: &Store, spec: &SourceSpec, table: &TableName) -> Res
         let Some(mut standing) = store.get::<Standing>(&key(spec, sink, table))? else { continue };
         let Some(blocked_at) = standing.blocked_at.take() else { continue };
         standing.key_is_accepted |= blocked_at == standing.version;
-        if let Some([old, new]) = history.windows(2).find(|pair| pair[1].table.version == blocked_at && blocked_at > standing.version) {
+        if let Some([old, new]) =
+            history.windows(2).find(|pair| pair[1].table.version == blocked_at && blocked_at > standing.version)
+        {
             // For every sink, since one that lags has yet to meet it.
             let changes = diff::judge(spec, 0..spec.sinks.len(), &old.table, &new.table).changes;
-            Version { accepted: changes.into_iter().map(|judged| judged.change.column).collect(), ..new.clone() }.record(spec, &mut writes);
+            Version { accepted: changes.into_iter().map(|judged| judged.change.column).collect(), ..new.clone() }
+                .record(spec, &mut writes);
         }
         writes.put(key(spec, sink, table), &standing);
         accepted.push(blocked_at);

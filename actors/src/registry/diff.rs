@@ -107,16 +107,28 @@ pub(crate) fn judge(spec: &SourceSpec, sinks: std::ops::Range<usize>, old: &Tabl
     let compatibility = (spec.compatibility)(&new.name);
     let (formats, pinned) = (spec.sinks[sinks].iter().map(|sink| &sink.format), pin_key(new, &key_of(old)));
     let mut changes = diff(old, new, |from, to| spec.source.widens(from, to));
-    let key_text = |table: &Table| key_of(table).iter().map(|column| format!("{} {}", column.name, column.sql_type)).collect::<Vec<_>>().join(", ");
+    let key_text = |table: &Table| {
+        key_of(table).iter().map(|column| format!("{} {}", column.name, column.sql_type)).collect::<Vec<_>>().join(", ")
+    };
     if formats.clone().any(|format| format.key_signature(old) != format.key_signature(&pinned)) {
-        changes.push(ColumnChange { column: String::new(), change: ChangeKind::KeyChanged, from: Some(key_text(old)), to: Some(key_text(new)) });
+        changes.push(ColumnChange {
+            column: String::new(),
+            change: ChangeKind::KeyChanged,
+            from: Some(key_text(old)),
+            to: Some(key_text(new)),
+        });
     }
     let readings = [(Compatibility::Backward, &pinned, old), (Compatibility::Forward, old, &pinned)];
-    let readings = readings.into_iter().filter(|(direction, ..)| [*direction, Compatibility::Full].contains(&compatibility));
-    let unreadable: Vec<_> = readings.flat_map(|(_, reader, writer)| formats.clone().flat_map(|format| format.unreadable(reader, writer))).collect();
+    let readings =
+        readings.into_iter().filter(|(direction, ..)| [*direction, Compatibility::Full].contains(&compatibility));
+    let unreadable: Vec<_> = readings
+        .flat_map(|(_, reader, writer)| formats.clone().flat_map(|format| format.unreadable(reader, writer)))
+        .collect();
 
     let altered = |change: &&ColumnChange| match change.change {
-        ChangeKind::Added | ChangeKind::Renamed => new.columns.iter().any(|column| column.name == change.column && column.fills_old_rows),
+        ChangeKind::Added | ChangeKind::Renamed => {
+            new.columns.iter().any(|column| column.name == change.column && column.fills_old_rows)
+        }
         ChangeKind::Dropped | ChangeKind::KeyChanged => false,
         _ => true,
     };
@@ -130,7 +142,8 @@ pub(crate) fn judge(spec: &SourceSpec, sinks: std::ops::Range<usize>, old: &Tabl
     };
     let changes: Vec<_> = changes.into_iter().map(judged).collect();
     let compatible = changes.iter().all(|judged| judged.compatible);
-    let mut verdict = Verdict { compatibility, compatible, on_incompatible: spec.on_incompatible, changes, may_have_altered };
+    let mut verdict =
+        Verdict { compatibility, compatible, on_incompatible: spec.on_incompatible, changes, may_have_altered };
     // Going on would scatter a row's history over two keys, and two partitions.
     if verdict.changes_key() && verdict.on_incompatible == OnIncompatible::Announce {
         verdict.on_incompatible = OnIncompatible::Hold;
@@ -162,12 +175,21 @@ fn diff(old: &Table, new: &Table, widens: impl Fn(&Column, &Column) -> bool) -> 
     let (mut changes, mut passed) = (Vec::new(), 0);
     for (index, column) in new.columns.iter().enumerate() {
         let mut note = |change, from: Option<&String>, to: &String| {
-            changes.push(ColumnChange { column: column.name.clone(), change, from: from.cloned(), to: Some(to.clone()) })
+            changes.push(ColumnChange {
+                column: column.name.clone(),
+                change,
+                from: from.cloned(),
+                to: Some(to.clone()),
+            })
         };
         let Some(was) = place(old, column) else {
             // The log cannot tell a rename from a drop and an add in the same place, so it counts as the stricter.
-            let next_kept = new.columns[index..].iter().find_map(|later| place(old, later)).unwrap_or(old.columns.len());
-            match gone.iter().position(|&was| (passed..next_kept).contains(&was) && old.columns[was].type_id == column.type_id) {
+            let next_kept =
+                new.columns[index..].iter().find_map(|later| place(old, later)).unwrap_or(old.columns.len());
+            match gone
+                .iter()
+                .position(|&was| (passed..next_kept).contains(&was) && old.columns[was].type_id == column.type_id)
+            {
                 Some(found) => {
                     passed = gone.remove(found) + 1;
                     note(ChangeKind::Renamed, Some(&old.columns[passed - 1].name), &column.name)
@@ -188,7 +210,12 @@ fn diff(old: &Table, new: &Table, widens: impl Fn(&Column, &Column) -> bool) -> 
         change.inspect(|&change| note(change, Some(&before.sql_type), &column.sql_type));
         passed = passed.max(was + 1);
     }
-    let dropped = |Column { name, sql_type, .. }: &Column| ColumnChange { column: name.clone(), change: ChangeKind::Dropped, from: Some(sql_type.clone()), to: None };
+    let dropped = |Column { name, sql_type, .. }: &Column| ColumnChange {
+        column: name.clone(),
+        change: ChangeKind::Dropped,
+        from: Some(sql_type.clone()),
+        to: None,
+    };
     changes.extend(gone.into_iter().map(|index| dropped(&old.columns[index])));
     changes
 }
@@ -217,7 +244,8 @@ mod tests {
 
     /// Each column is a letter for its name and a digit for its type. Types up to 5 widen in order.
     fn changes(old: &str, new: &str) -> Vec<(String, ChangeKind)> {
-        let column = |text: &str| Column { type_id: text[1..].parse().unwrap(), ..Column::new(&text[..1], "", ValueType::Text) };
+        let column =
+            |text: &str| Column { type_id: text[1..].parse().unwrap(), ..Column::new(&text[..1], "", ValueType::Text) };
         let table = |text: &str| Table { columns: text.split(' ').map(column).collect(), ..Table::gaps() };
         let widens = |from: &Column, to: &Column| from.type_id <= to.type_id && to.type_id <= 5;
         diff(&table(old), &table(new), widens).into_iter().map(|change| (change.column, change.change)).collect()

@@ -56,7 +56,13 @@ pub(super) fn register(store: &Store, spec: &SourceSpec, mut sighting: Sighting)
         }
     }
     if known.is_none() {
-        let version = Version { id: unique_id(), since: sighting.position, time_us: sighting.time_us, table: table.clone(), accepted: Vec::new() };
+        let version = Version {
+            id: unique_id(),
+            since: sighting.position,
+            time_us: sighting.time_us,
+            table: table.clone(),
+            accepted: Vec::new(),
+        };
         add(store, spec, history.last(), version)?;
     }
     Ok(Arc::new(table))
@@ -76,7 +82,8 @@ fn add(store: &Store, spec: &SourceSpec, previous: Option<&Version>, mut version
         writes.put(key, &approved);
 
         let key = Key::new(&spec.name, Kind::StaleRows).table(&name);
-        let mut stale = store.get::<(TableName, BTreeSet<String>)>(&key)?.map(|(_, columns)| columns).unwrap_or_default();
+        let mut stale =
+            store.get::<(TableName, BTreeSet<String>)>(&key)?.map(|(_, columns)| columns).unwrap_or_default();
         stale.extend(verdict.may_have_altered);
         if !stale.is_empty() {
             writes.put(key, &(name, stale));
@@ -86,7 +93,12 @@ fn add(store: &Store, spec: &SourceSpec, previous: Option<&Version>, mut version
     store.write(writes, Durability::Synced)
 }
 
-pub(super) fn approve(store: &Store, spec: &SourceSpec, table: &TableName, mut changes: Vec<ColumnChange>) -> Result<(), Fault> {
+pub(super) fn approve(
+    store: &Store,
+    spec: &SourceSpec,
+    table: &TableName,
+    mut changes: Vec<ColumnChange>,
+) -> Result<(), Fault> {
     let (key, mut writes) = (approval_key(spec, table), Writes::default());
     let earlier: Vec<ColumnChange> = store.get(&key)?.unwrap_or_default();
     changes.retain(|change| !earlier.contains(change));

@@ -26,14 +26,28 @@ pub(crate) struct Message(pub Arc<SourceSpec>, pub Request);
 pub(crate) enum Request {
     /// Answers with the table, its version set.
     Register(Sighting, Answer<Arc<Table>>),
-    Admit { sink: usize, table: Arc<Table>, reply: Answer<Admission> },
-    Record { sink: usize, table: TableName, standing: Standing, reply: Answer<()> },
+    Admit {
+        sink: usize,
+        table: Arc<Table>,
+        reply: Answer<Admission>,
+    },
+    Record {
+        sink: usize,
+        table: TableName,
+        standing: Standing,
+        reply: Answer<()>,
+    },
     /// Accepts what the table is held at, and answers with those versions.
     Accept(TableName, Answer<Vec<u32>>),
     /// Accepts changes that have yet to happen, once each.
     Approve(TableName, Vec<ColumnChange>, Answer<()>),
     /// Looks up the id that the named registry gave a schema, or stores it.
-    WireId { registry: String, schema: WireSchema, id: Option<u32>, reply: Answer<Option<u32>> },
+    WireId {
+        registry: String,
+        schema: WireSchema,
+        id: Option<u32>,
+        reply: Answer<Option<u32>>,
+    },
 }
 
 pub(crate) struct SchemaRegistry {
@@ -44,10 +58,12 @@ impl Role for SchemaRegistry {
     type Message = Message;
 
     async fn handle(&mut self, Message(spec, request): Message) -> Result<(), Fault> {
-        self.store.run(move |store| {
-            serve(store, &spec, request);
-            Ok(())
-        }).await
+        self.store
+            .run(move |store| {
+                serve(store, &spec, request);
+                Ok(())
+            })
+            .await
     }
 }
 
@@ -55,12 +71,15 @@ fn serve(store: &Store, spec: &SourceSpec, request: Request) {
     match request {
         Request::Register(sighting, reply) => drop(reply.send(history::register(store, spec, sighting))),
         Request::Admit { sink, table, reply } => drop(reply.send(admission::admit(store, spec, sink, &table))),
-        Request::Record { sink, table, standing, reply } => drop(reply.send(put(store, admission::key(spec, sink, &table), &standing))),
+        Request::Record { sink, table, standing, reply } => {
+            drop(reply.send(put(store, admission::key(spec, sink, &table), &standing)))
+        }
         Request::Accept(table, reply) => drop(reply.send(admission::accept(store, spec, &table))),
         Request::Approve(table, changes, reply) => drop(reply.send(history::approve(store, spec, &table, changes))),
         Request::WireId { registry, schema, id, reply } => {
             let key = Key::new(&spec.name, Kind::WireId).text(&registry).text(&schema.subject).text(&schema.text);
-            let _ = reply.send(if let Some(id) = id { put(store, key, &id).map(|()| Some(id)) } else { store.get(&key) });
+            let _ =
+                reply.send(if let Some(id) = id { put(store, key, &id).map(|()| Some(id)) } else { store.get(&key) });
         }
     }
 }

@@ -54,7 +54,7 @@ fn the_source_follows_each_transaction() {
 #[test]
 fn the_clock_follows_each_batch() {
     let batch = Events::of(orders()).insert(&["1", "a"]).batch;
-    let mut encoder = plain().encoder(&batch.tables[0]);
+    let mut encoder = plain().encoder(&batch.tables[0], &[]);
     for now_us in [2_001, 3_002] {
         let mut out = Records { now_us, ..Records::default() };
         encoder.encode(batch.event(0), &mut out).unwrap();

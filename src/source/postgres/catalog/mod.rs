@@ -6,5 +6,5 @@ mod types;
 mod widening;
 
 pub use describe::{Description, Relation, RelationColumn, TREE, quote_table};
-pub use widening::widens;
 pub use inventory::{Inventory, Listed, PublicationStamp};
+pub use widening::widens;

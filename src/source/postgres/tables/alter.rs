@@ -24,7 +24,9 @@ pub fn actions(statements: &str, table: &TableName) -> Result<Vec<String>, Strin
             depth == 0 && *token == ","
         };
         for action in rest.split(between_actions) {
-            let is_any = |words: &[&str]| action.first().is_some_and(|first| words.iter().any(|word| first.eq_ignore_ascii_case(word)));
+            let is_any = |words: &[&str]| {
+                action.first().is_some_and(|first| words.iter().any(|word| first.eq_ignore_ascii_case(word)))
+            };
             let find = |word: &str| action.iter().position(|token| token.eq_ignore_ascii_case(word));
             let renames_table = after(action, &["rename", "to"]).is_some();
             if !is_any(&["add", "drop", "alter", "rename", "replica"]) || renames_table || find("foreign").is_some() {
@@ -66,7 +68,11 @@ fn tokens(sql: &str) -> Result<Vec<&str>, String> {
     let is_word = |character: char| character.is_alphanumeric() || character == '_';
     while let Some(first) = rest.chars().next() {
         let closed_by = |from: usize, end: &str| rest[from..].find(end).map(|at| from + at + end.len());
-        let dollar_tag = rest.strip_prefix('$').and_then(|tag| tag.split_once('$')).map(|(tag, _)| tag).filter(|tag| tag.chars().all(is_word));
+        let dollar_tag = rest
+            .strip_prefix('$')
+            .and_then(|tag| tag.split_once('$'))
+            .map(|(tag, _)| tag)
+            .filter(|tag| tag.chars().all(is_word));
         let length = match first {
             _ if rest.starts_with("--") => closed_by(2, "\n").or(Some(rest.len())),
             _ if rest.starts_with("/*") => closed_by(2, "*/"),
@@ -105,7 +111,12 @@ mod tests {
             alter table if exists only PUBLIC.\"orders\" ADD total numeric(8,2) DEFAULT '1;,', OWNER TO x,
               ADD who int NOT NULL REFERENCES people (id), ADD CONSTRAINT f FOREIGN KEY (a) REFERENCES b, DROP CONSTRAINT g;
             ALTER TABLE orders RENAME TO old; /* ; */ ALTER TABLE Orders RENAME a TO b";
-        let expected = ["ADD total numeric(8,2) DEFAULT '1;,'", "ADD who int NOT NULL", "DROP CONSTRAINT IF EXISTS g", "RENAME a TO b"];
+        let expected = [
+            "ADD total numeric(8,2) DEFAULT '1;,'",
+            "ADD who int NOT NULL",
+            "DROP CONSTRAINT IF EXISTS g",
+            "RENAME a TO b",
+        ];
         let table = TableName::new("public", "orders");
         assert_eq!(actions(migration, &table).unwrap(), expected);
         assert!(actions("ALTER TABLE sales.orders DROP x", &table).is_err());

@@ -12,14 +12,21 @@ use crate::source::postgres::catalog::{Description, quote_table};
 use crate::source::postgres::survey::Database;
 use crate::source::postgres::wire::{Connection, Error, code, quote_name};
 
-pub async fn preview(database: &Database, table: &TableName, statements: &str) -> Result<(Arc<Table>, Arc<Table>), Fault> {
+pub async fn preview(
+    database: &Database,
+    table: &TableName,
+    statements: &str,
+) -> Result<(Arc<Table>, Arc<Table>), Fault> {
     let actions = alter::actions(statements, table).map_err(Fault::definite)?;
     let oid = database.memo.lock().oid_of(table).ok_or_else(|| Fault::definite(format!("{table} is not captured")))?;
     // It is left inside its transaction, so it is closed rather than reused, and the copy goes with it.
     let mut connection = database.pool.get().await?;
     let real = describe(&mut connection, oid, &database.settings.publication, table).await?;
     let copy = format!("pg_temp.{}", quote_name(&table.name));
-    let mut create = format!("BEGIN; CREATE TEMPORARY TABLE {copy} (LIKE {} INCLUDING ALL EXCLUDING STATISTICS);", quote_table(table));
+    let mut create = format!(
+        "BEGIN; CREATE TEMPORARY TABLE {copy} (LIKE {} INCLUDING ALL EXCLUDING STATISTICS);",
+        quote_table(table)
+    );
     if real.whole_before {
         create += &format!("ALTER TABLE {copy} REPLICA IDENTITY FULL;");
     }
@@ -45,7 +52,12 @@ pub async fn preview(database: &Database, table: &TableName, statements: &str) -
     Ok((before, after))
 }
 
-async fn describe(connection: &mut Connection, oid: u32, publication: &str, name: &TableName) -> Result<Arc<Table>, Fault> {
+async fn describe(
+    connection: &mut Connection,
+    oid: u32,
+    publication: &str,
+    name: &TableName,
+) -> Result<Arc<Table>, Fault> {
     let catalog = Description::load(connection, oid, publication).await?;
     let catalog = catalog.ok_or_else(|| Fault::definite(format!("{name} has been dropped")))?;
     let table = catalog.relation().to_table(connection, Some(&catalog), &[], &HashMap::new()).await?;
