@@ -2,6 +2,7 @@
 
 mod handle;
 mod report;
+mod schemas;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,6 +40,7 @@ impl Engine {
                 spec: Arc::new(source),
                 store: store.for_owner(),
                 decision: Mutex::default(),
+                shared: Mutex::default(),
                 chain: Mutex::default(),
             }),
         };
