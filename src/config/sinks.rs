@@ -11,6 +11,7 @@ use wakeline_actors::sink::Sink;
 use super::file::{self, Compression, Encoding, FormatName, SinkKind};
 use super::parse::Mistake;
 use super::{SourceConfig, TOPIC_RULE, check_name};
+use crate::format::avro::{DebeziumAvro, NativeAvro};
 use crate::format::debezium::{self, Debezium, SourceInfo};
 use crate::format::native::Native;
 use crate::format::topic;
@@ -46,6 +47,8 @@ impl SinkConfig {
             database: source.postgres.conninfo.database.clone(),
         };
         let format: Box<dyn Format> = match &self.debezium {
+            Some(options) if self.is_avro => Box::new(DebeziumAvro::new(options.clone(), origin)),
+            None if self.is_avro => Box::new(NativeAvro::new(&prefix)),
             Some(options) => Box::new(Debezium::new(options.clone(), origin)),
             None => Box::new(Native::new(matches!(self.destination, Destination::Kafka(_)))),
         };

@@ -23,7 +23,10 @@ struct Node {
 impl Node {
     fn new(topic: &str, pipeline: &str) -> Self {
         let listen = format!("127.0.0.1:{}", free_port());
-        Self { service: Service::new(&format!("[registry]\nlisten = '{listen}'\ntopic = '{topic}'\n{pipeline}")), listen }
+        Self {
+            service: Service::new(&format!("[registry]\nlisten = '{listen}'\ntopic = '{topic}'\n{pipeline}")),
+            listen,
+        }
     }
 
     fn of(db: &Database) -> Self {
@@ -107,7 +110,10 @@ fn it_answers_as_confluents_does() {
         assert_eq!(node.get(&fill(path)), expected, "{path}");
     }
     let respelled = json!({ "schema": format!("{schema:#}") }).to_string();
-    assert_eq!(node.request("POST", &fill("/subjects/$S?normalize=false&deleted=true"), &[], &respelled), (200, latest));
+    assert_eq!(
+        node.request("POST", &fill("/subjects/$S?normalize=false&deleted=true"), &[], &respelled),
+        (200, latest)
+    );
 
     let other = json!({ "schema": "\"int\"" }).to_string();
     for (method, path, body, status, code) in [
@@ -142,7 +148,10 @@ fn it_survives_the_loss_of_the_state_folder_and_of_its_topic() {
         node.service.kill();
         std::fs::remove_dir_all(node.service.path("state")).unwrap();
         node.service.spawn();
-        assert_eq!(node.rows(&db.topic("t")).as_array().unwrap()[..2], [json!({"id": 1}), json!({"id": 2, "note": "x"})]);
+        assert_eq!(
+            node.rows(&db.topic("t")).as_array().unwrap()[..2],
+            [json!({"id": 1}), json!({"id": 2, "note": "x"})]
+        );
         node.service.catch_up(&db);
         let known = node.get("/schemas");
         assert!(schemas.as_array().unwrap().iter().all(|schema| known.as_array().unwrap().contains(schema)), "{known}");
@@ -181,7 +190,8 @@ fn two_nodes_agree_and_serve_each_others_schemas() {
 
 /// Without a service, so that schemas can be chosen.
 fn with_registries<const N: usize>(topic: &str, test: impl AsyncFnOnce([BuiltIn; N])) {
-    let kafka = wakeline::sink::kafka::Settings { brokers: KAFKA.brokers().into(), compression: "none", ..Default::default() };
+    let kafka =
+        wakeline::sink::kafka::Settings { brokers: KAFKA.brokers().into(), compression: "none", ..Default::default() };
     let settings = Settings { listen: ([127, 0, 0, 1], 0).into(), topic: topic.into(), kafka };
     actix::System::new().block_on(async { test([(); N].map(|()| BuiltIn::start(settings.clone()))).await });
 }
@@ -273,7 +283,10 @@ fn a_topic_or_port_that_will_not_do_is_refused() {
     }
 
     let _taken = TcpListener::bind(&node.listen).unwrap();
-    assert_contains(&node.service.cli(&["run", "--config", "wakeline.toml"]).expect(1).stderr, "`listen` in [registry]");
+    assert_contains(
+        &node.service.cli(&["run", "--config", "wakeline.toml"]).expect(1).stderr,
+        "`listen` in [registry]",
+    );
     node.service.once().expect(0);
     assert_eq!(KAFKA.record_count(&db.topic("t")), 1);
 }

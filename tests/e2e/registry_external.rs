@@ -87,7 +87,10 @@ fn a_busy_registry_is_asked_again_and_a_redirect_is_not_followed() {
     service.spawn();
     service.catch_up(&db);
     assert!(registry.state().failures.is_empty());
-    assert_eq!([registry.rows(&db.topic("a")), registry.rows(&db.topic("b"))], [json!([{"id": 1}]), json!([{"id": 1}])]);
+    assert_eq!(
+        [registry.rows(&db.topic("a")), registry.rows(&db.topic("b"))],
+        [json!([{"id": 1}]), json!([{"id": 1}])]
+    );
 }
 
 #[test]
@@ -95,7 +98,8 @@ fn a_conflict_holds_the_table_until_it_is_mended_and_retried() {
     let (db, registry) = (Database::new(TABLES), MockRegistry::start(None));
     let service = Service::start(&config(&db, &registry.url, ""));
     service.catch_up(&db);
-    let (subject, reason) = (db.topic("a") + "-value", "The field 'note' at path '/fields/1' is missing in the old schema");
+    let (subject, reason) =
+        (db.topic("a") + "-value", "The field 'note' at path '/fields/1' is missing in the old schema");
     let message = format!("{reason}, {{oldSchema: '{}'}}", "x".repeat(100_000));
     registry.state().refusals.insert(subject.clone(), (409, json!({ "error_code": 409, "message": message })));
     registry.state().requests.clear();
@@ -121,7 +125,10 @@ fn a_user_who_may_not_write_uses_schemas_that_were_registered_beforehand() {
     let (db, registry) = (Database::new(TABLES), MockRegistry::start(None));
     let service = Service::after_one_run(&config(&db, &registry.url, ""));
     let subjects: Vec<_> = registry.state().schemas.iter().map(|(subject, _)| subject.clone()).collect();
-    registry.state().refusals.extend(subjects.into_iter().map(|subject| (subject, (403, json!({ "error_code": 40301 })))));
+    registry
+        .state()
+        .refusals
+        .extend(subjects.into_iter().map(|subject| (subject, (403, json!({ "error_code": 40301 })))));
     std::fs::remove_dir_all(service.path("state")).unwrap();
     db.run("INSERT INTO a VALUES (2)");
     service.once().expect(0);

@@ -6,8 +6,8 @@ mod database;
 mod events;
 mod load;
 pub mod recordings;
-mod service;
 pub mod registry;
+mod service;
 pub mod values;
 
 use std::sync::LazyLock;
