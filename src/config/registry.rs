@@ -91,14 +91,16 @@ fn external(section: &file::Registry, url: &Spanned<Secret>, base: &Path) -> Res
 /// Into the address, which may be shown, and the login.
 fn split_url(url: &str) -> Option<(String, Option<&str>)> {
     let (scheme, rest) = url.split_once("://").filter(|(_, rest)| !rest.contains("://"))?;
-    // At the last @, so that no part of a password with an unescaped / or @ is taken for the address.
+    // At the last @, so that no part of a password is taken for the address.
     let (login, place) = rest.rsplit_once('@').map_or((None, rest), |(login, place)| (Some(login), place));
     let address = format!("{}://{}", scheme.to_lowercase(), place.trim_end_matches('/'));
     let uri: Uri = address.parse().ok()?;
     let authority = uri.authority().filter(|authority| !authority.host().is_empty())?;
     let is_valid = matches!(uri.scheme_str(), Some("http" | "https"))
         && (authority.port_u16().is_some() || authority.as_str() == authority.host())
-        && !place.contains(['?', '#', ',']);
+        && !place.contains(['?', '#', ','])
+        // Or the @ may be part of a path, and the login would go to another host.
+        && !login.is_some_and(|login| login.contains('/'));
     is_valid.then_some((address, login))
 }
 
@@ -144,7 +146,7 @@ mod tests {
     fn a_login_is_taken_out_of_the_url() {
         for (keys, password) in [
             ("url = 'HTTPS://me:a%40b@host:1/api/'", "a@b"),
-            ("url = 'https://me:a/b@c:d@host:1/api'", "a/b@c:d"),
+            ("url = 'https://me:b@c:d@host:1/api'", "b@c:d"),
             ("url = 'https://me@host:1/api'\npassword = '%40'", "%40"),
         ] {
             let Ok(Some(RegistryConfig::External(settings))) = load(&format!("{AVRO}[registry]\n{keys}")) else {
@@ -169,6 +171,7 @@ mod tests {
             ("[registry]\nurl = 'http://r'\nca_file = 'ca'", "starts with https://"),
             ("[registry]\nurl = 'https://r'\nca_file = 'ca'", "cannot read /nonexistent/ca"),
             ("[registry]\nurl = 'me:271828@r:8081'", "as one address"),
+            ("[registry]\nurl = 'http://me:271828/a@r'", "as one address"),
             ("[registry]\nurl = 'http://me:271828'", "as one address"),
             ("[registry]\nurl = 'http://a:1,http://b:1'", "as one address"),
         ] {

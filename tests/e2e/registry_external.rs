@@ -136,4 +136,8 @@ fn a_user_who_may_not_write_uses_schemas_that_were_registered_beforehand() {
 
     db.run("ALTER TABLE a ADD note text; INSERT INTO a VALUES (3, 'x')");
     assert_contains(&service.once().expect(1).stderr, "register the schema beforehand");
+    for (code, remedy) in [(42205, "Set the subject's mode to READWRITE"), (42209, "the registry's limits")] {
+        registry.state().refusals.insert(db.topic("a") + "-value", (422, json!({ "error_code": code })));
+        assert_contains(&service.once().expect(1).stderr, remedy);
+    }
 }
