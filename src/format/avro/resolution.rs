@@ -31,7 +31,8 @@ fn resolves(reader: &Schema, writer: &Schema) -> bool {
 fn keeps_values(reader: &Schema, writer: &Schema) -> bool {
     match (&reader.kind, &writer.kind) {
         (Kind::Array(reader), Kind::Array(writer)) => keeps_values(reader, writer),
-        (Kind::String, Kind::String) if reader.meaning.is_none() => true,
+        // A library may turn a logical type into a value that it no longer takes for a string.
+        (Kind::String, Kind::String) if reader.meaning.is_none() => !writer.is_logical(),
         _ if reader.meaning != writer.meaning => false,
         (Kind::Long | Kind::Double, Kind::Int) | (Kind::Double, Kind::Float) => true,
         (reader, writer) => reader == writer,

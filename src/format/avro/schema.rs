@@ -113,6 +113,10 @@ impl Schema {
         Self { meaning: Some(meaning.into()), ..self }
     }
 
+    pub fn is_logical(&self) -> bool {
+        self.properties.iter().any(|(name, _)| *name == "logicalType")
+    }
+
     /// Members are in the order in which Java's Avro prints them.
     pub fn to_json(&self) -> String {
         self.print("", &mut HashSet::new())

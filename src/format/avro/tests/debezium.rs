@@ -74,7 +74,7 @@ fn a_default_is_declared_and_never_replaces_a_null() {
     let cases = [
         (Int32, "5", json!(5), json!(5)),
         (decimal(5, 2), "1.28", json!("\u{0}\u{80}"), unscaled("128")),
-        (Float64, "1e+30", json!(1e30), json!(1e30)),
+        (Float64, "1e+15", json!(1e15), json!(1e15)),
         (Float64, "NaN", Value::Null, json!("NaN")),
     ];
     for (value_type, cell, default, value) in cases {

@@ -17,7 +17,7 @@ fn reasons(format: &dyn Format, reader: ValueType, writer: ValueType) -> Vec<Str
 #[test]
 fn a_wider_type_reads_a_narrower_one_but_no_meaning_changes() {
     for format in [&native_avro() as &dyn Format, &debezium_avro(Options::default())] {
-        for (wide, narrow) in [(Int64, Int32), (Float64, Float32), (array(Int64), array(Int16)), (Text, Uuid)] {
+        for (wide, narrow) in [(Int64, Int32), (Float64, Float32), (array(Int64), array(Int16)), (Text, Json)] {
             assert_eq!(reasons(format, wide.clone(), narrow.clone()), [""; 0]);
             assert_eq!(reasons(format, narrow, wide).len(), 1);
         }
