@@ -6,6 +6,7 @@ mod database;
 mod events;
 mod load;
 pub mod recordings;
+pub mod registry;
 mod service;
 pub mod values;
 
