@@ -12,7 +12,7 @@ fn events_keep_the_version_that_they_were_written_under_and_a_replay_adds_none()
     on_every_version(|postgres| {
         let setup = "CREATE TYPE hue AS ENUM ('red'); CREATE TABLE t (id int PRIMARY KEY, a int, h hue)";
         let db = Database::on(postgres, &format!("{MEMO} INSERT INTO memo VALUES (1, 1, repeat('k', 3000)); {setup}"));
-        let service = Service::start(&db.to_file(""));
+        let service = Service::start(&db.to_file("compatibility = 'none'"));
         service.stop();
         // One transaction, so that all of it is read again while its end has not been delivered.
         db.run(

@@ -67,7 +67,7 @@ fn a_streamed_transaction_may_alter_and_create_tables() {
     on_every_version(|postgres| {
         let db = streaming(postgres, "");
         db.run(&format!("CREATE PUBLICATION {} FOR ALL TABLES", db.name));
-        let service = Service::start(&db.to_file(""));
+        let service = Service::start(&db.to_file("compatibility = 'none'"));
         db.run(&fill(0, 0));
         let mut open = db.begin(&format!(
             "{} ALTER TABLE ev ADD note text DEFAULT 'n'; {} ALTER TABLE ev DROP note; {}
@@ -202,7 +202,7 @@ fn messages_arrive_once_and_in_order_across_restarts() {
 fn a_transaction_that_the_server_cannot_stream_arrives_after_its_commit() {
     on_every_version(|postgres| {
         let db = streaming(postgres, "");
-        let service = Service::start(&db.to_file("snapshot = 'never'"));
+        let service = Service::start(&db.to_file("snapshot = 'never'\ncompatibility = 'none'"));
         let undone = format!("SAVEPOINT s; ALTER TABLE ev ADD undone int; {} ROLLBACK TO s;", fill(1001, 3000));
         let altered =
             format!("ALTER TABLE ev ADD note text DEFAULT 'n'; {} ALTER TABLE ev DROP note;", fill(2001, 2001));
@@ -212,6 +212,6 @@ fn a_transaction_that_the_server_cannot_stream_arrives_after_its_commit() {
             fill(1001, 2000),
             fill(2002, 3000)
         ));
-        assert_eq!(ids(&service.all_events(&db)), Vec::from_iter(1..=3000));
+        assert_eq!(ids(&service.all_events(&db).of("ev")), Vec::from_iter(1..=3000));
     });
 }
