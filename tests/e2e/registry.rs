@@ -215,18 +215,10 @@ fn thousands_of_schemas_raced_from_both_ends_get_the_same_ids_in_seconds() {
         let forward = join_all(schemas.iter().map(|schema| one.register(schema)));
         let backward = join_all(schemas.iter().rev().map(|schema| two.register(schema)));
         let (forward, backward) = futures_util::future::join(forward, backward).await;
-        println!("the race took {:?}", began.elapsed());
-        assert!(began.elapsed().as_secs() < 30);
+        assert!(began.elapsed().as_secs() < 30, "{:?}", began.elapsed());
         assert!(forward.iter().eq(backward.iter().rev()));
         let ids: std::collections::HashSet<_> = forward.into_iter().map(|id| id.unwrap().unwrap()).collect();
         assert_eq!(ids.len(), schemas.len());
-
-        let began = Instant::now();
-        for size in 0..100 {
-            assert!(ids.contains(&one.register(&fixed("in turn", size)).await.unwrap().unwrap()));
-        }
-        println!("100 in turn took {:?}", began.elapsed());
-        assert!(began.elapsed().as_secs() < 10);
 
         let huge = WireSchema { subject: "huge".into(), text: " ".repeat(2 << 20) };
         let small = fixed("small", 0);

@@ -33,6 +33,8 @@ impl Reader {
     pub fn new(settings: &Settings) -> Result<Self, Fault> {
         let mut config = settings.kafka.client_config();
         config.remove("group.id").set("enable.auto.commit", "false").set("auto.offset.reset", "error");
+        // With a rack it may read from a follower, whose end lags.
+        config.remove("client.rack");
         // It fetches only while it is asked to, and then wants to hear of the end at once.
         config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "0").set("fetch.error.backoff.ms", "50");
         config.set("message.max.bytes", "1000000").set("queued.max.messages.kbytes", "4096");
