@@ -24,6 +24,8 @@ use crate::store::Store;
 use crate::supervisor::Generation;
 use crate::{Fault, GapPolicy, SinkSpec, SourceSpec, registry};
 
+const DISK_PROBLEM: &str = "state folder";
+
 /// The process-wide actors.
 #[derive(Clone)]
 pub(crate) struct Shared {
@@ -121,8 +123,15 @@ impl Chain {
     pub fn has_disk_room(&self) -> bool {
         let fault = self.store.lacks_room();
         let has_room = fault.is_none();
-        self.live.problem("state folder", fault);
+        self.live.problem(DISK_PROBLEM, fault);
         has_room
+    }
+
+    /// Clears that problem once there is room, though nothing may need the disk any more.
+    pub fn recheck_disk(&self) {
+        if self.store.lacks_room().is_none() {
+            self.live.problem(DISK_PROBLEM, None);
+        }
     }
 
     /// Ends the generation with as little left undelivered, or to be repeated, as its sinks allow.

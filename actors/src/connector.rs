@@ -101,6 +101,7 @@ async fn gauge(chain: Arc<Chain>, link: Arc<dyn Link>) -> Result<(), Fault> {
     loop {
         let gauge = link.gauge().await?;
         chain.live.lock().gauge = gauge;
+        chain.recheck_disk();
         sleep(GAUGE_INTERVAL).await;
     }
 }

@@ -21,6 +21,10 @@ impl Credits {
         Arc::new(Self { limit, used: AtomicUsize::new(0), freed: Notify::new() })
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
     pub fn used(&self) -> usize {
         self.used.load(SeqCst)
     }

@@ -130,6 +130,9 @@ pub struct SnapshotReport {
     pub rows: u64,
     /// From 0 to 1.
     pub done: f64,
+    /// It meets the stream exactly, so no change passes it.
+    #[serde(skip)]
+    pub(crate) at_seam: bool,
 }
 
 /// A table's name as one word for a shell.
@@ -165,8 +168,10 @@ pub(crate) struct Figures {
 }
 
 impl Figures {
+    /// Whether a snapshot relies on the table's changes for the rows that they move.
     pub fn is_snapshotting(&self, table: &TableName) -> bool {
-        self.snapshots.range((table.clone(), 0)..=(table.clone(), u64::MAX)).next().is_some()
+        let mut reports = self.snapshots.range((table.clone(), 0)..=(table.clone(), u64::MAX));
+        reports.any(|(_, report)| !report.at_seam || report.done < 1.0)
     }
 }
 

@@ -133,7 +133,14 @@ async fn command(admin: Data<Admin>, path: Path<(String, String)>, body: Bytes) 
     let source = admin.source(&path.0)?;
     let message = match path.1.as_str() {
         "restart" => {
-            source.restart(admin.shutdown_timeout).await;
+            // In a task of its own: a client that hangs up must not leave the source drained but not restarted.
+            let (admin, name) = (admin.clone(), path.0.clone());
+            let _ = actix::spawn(async move {
+                if let Ok(source) = admin.source(&name) {
+                    source.restart(admin.shutdown_timeout).await
+                }
+            })
+            .await;
             format!("restarting {}", source.name())
         }
         "snapshot" => {

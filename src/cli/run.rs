@@ -13,6 +13,9 @@ use super::Failure;
 use crate::admin::{self, Admin};
 use crate::config::Config;
 
+/// For `--once`, when the failures come too slowly to open the breaker.
+const MAX_RESTARTS: u64 = 5;
+
 pub async fn run(config: Config, once: bool) -> Result<(), Failure> {
     let mut signals =
         Signals::listen().map_err(|error| Failure::Runtime(format!("cannot listen for signals: {error}")))?;
@@ -82,9 +85,9 @@ async fn catch_up(engine: &Engine, patience: Duration) -> Vec<String> {
 
 /// What kept the source from delivering everything, once it has got as far as it will.
 fn verdict(report: &SourceReport, has_caught_up: bool, out_of_patience: bool) -> Option<Vec<String>> {
-    if let Some(error) =
-        report.error.as_ref().filter(|_| report.state == Phase::Halted || report.breaker == BreakerState::Open)
-    {
+    if let Some(error) = report.error.as_ref().filter(|_| {
+        report.state == Phase::Halted || report.breaker == BreakerState::Open || report.restarts >= MAX_RESTARTS
+    }) {
         let gap_advice =
             format!(". Set `on_gap`, or run the service and: {}", admin::views::halt_command(&report.name, error));
         return Some(vec![format!("{error}{}", if error.kind == FaultKind::Gap { &gap_advice } else { "" })]);
@@ -92,6 +95,8 @@ fn verdict(report: &SourceReport, has_caught_up: bool, out_of_patience: bool) ->
     let held =
         report.flow.held.iter().map(|held| format!("sink {} holds {}: {}", held.sink, held.table, held.hold.cause));
     let problems = report.problems.iter().filter(|problem| !has_caught_up || !problem.is_transient());
-    (has_caught_up || out_of_patience || report.is_stuck)
-        .then(|| problems.map(ToString::to_string).chain(held).collect())
+    let causes: Vec<_> = problems.map(ToString::to_string).chain(held).collect();
+    // A report without a position is of a source that has failed since it was asked.
+    let is_done = has_caught_up && report.flow.read_position.is_some();
+    (is_done || (!causes.is_empty() && (out_of_patience || report.is_stuck))).then_some(causes)
 }

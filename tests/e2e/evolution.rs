@@ -234,3 +234,15 @@ fn announce_goes_on_halt_stops_the_source_and_a_table_may_have_its_own_mode() {
     service.cli(&["schema", "accept", "orders"]).expect(0);
     assert_eq!(service.all_events(&db).of("orders").fold(), db.rows("orders"));
 }
+
+#[test]
+fn a_change_that_only_a_snapshot_meets_is_judged_too() {
+    let db = Database::new(&(table("orders") + "ALTER TABLE orders RENAME CONSTRAINT orders_pkey TO pk_orders"));
+    let service = Service::start(&db.to_file(""));
+    let rekey = "ALTER TABLE orders DROP CONSTRAINT pk_orders, ADD PRIMARY KEY (id, n)";
+    assert_contains(&service.cli(&["schema", "check", "orders", rekey]).expect(1).stdout, "the key went from");
+    db.run("ALTER TABLE orders ADD brief int; UPDATE orders SET brief = 1; ALTER TABLE orders DROP brief");
+    service.catch_up(&db);
+    service.cli(&["snapshot", "db"]).expect(0);
+    service.wait_for_text("its version 3 is not compatible. brief was dropped");
+}

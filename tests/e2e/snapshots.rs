@@ -232,3 +232,14 @@ fn a_truncate_or_a_rewrite_in_the_middle_of_a_snapshot_leaves_the_right_rows() {
         assert!(service.all_events(&db).fold() == db.rows("accounts"), "after {statement}");
     }
 }
+
+#[test]
+fn a_row_that_a_skipped_update_moves_is_still_sent() {
+    let db = Database::new(&Load::table("accounts", 3_000));
+    let service = Service::start(&db.to_file("snapshot = 'never'\nsnapshot_rate = 1500\nskip_operations = ['update']"));
+    service.cli(&["snapshot", "db"]).expect(0);
+    service.wait_for("it reads", rows_read(1));
+    db.run("UPDATE accounts SET n = 1 WHERE id > 2700");
+    let events = service.all_events(&db);
+    assert_eq!((events.fold().len(), count(&events, "UPDATE")), (3_000, 0));
+}

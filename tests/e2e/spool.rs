@@ -150,3 +150,13 @@ fn a_nearly_full_disk_stops_the_reading_and_drops_nothing() {
     service.once().expect(0);
     assert_eq!(service.events().iter().map(|event| &event.value["after"]["n"]).collect::<Vec<_>>(), ["NAN", "2.00"]);
 }
+
+#[test]
+fn a_held_table_can_be_released_on_a_nearly_full_disk() {
+    let db = Database::new(&Load::table("ev", 1));
+    let service = Service::start(&format!("min_free_disk = '1000TiB'\n{}", db.to_file("")));
+    db.run("ALTER TABLE ev DROP note; INSERT INTO ev VALUES (2, 0)");
+    service.wait_for_text("reading has stopped");
+    service.cli(&["schema", "accept", "ev"]).expect(0);
+    assert_eq!(service.wait_for_events(3).operations(), ["SNAPSHOT", "SCHEMA_CHANGE", "INSERT"]);
+}

@@ -115,7 +115,7 @@ impl Role for Assembler {
             Message::Log(entry) => self.log.push_back(entry),
             Message::Snapshot(attempt, after, step) => self.windows.enqueue(attempt, after, step),
             Message::Announce(announcements) => announcements.into_iter().for_each(|gap| self.announce(gap)),
-            Message::Release(release) => self.router.release(&release),
+            Message::Release(release) => self.router.release(release),
             Message::Wake => self.asleep = false,
             Message::Tick => self.checkpoints.tick(self.router.take_activity()),
             Message::Checkpointed => self.checkpoints.finished(),
@@ -231,7 +231,7 @@ impl Assembler {
 
     async fn dispatch(&mut self, mut funded: Funded, through: Position) -> Result<(), Fault> {
         let batch = &mut funded.batch;
-        self.versions.tag(&self.chain, batch, None).await?;
+        self.versions.tag(&self.chain, batch, false).await?;
         split_key_changes(batch);
         self.drop_skipped(batch);
         self.windows.note_touched(batch);
@@ -249,6 +249,22 @@ impl Assembler {
     }
 
     fn drop_skipped(&self, batch: &mut Batch) {
+        if self.chain.spec.skip_operations.contains(&Operation::Update) {
+            // An update can move a row to where its table's snapshot has already been, so it stands in for that read.
+            let figures = self.chain.live.lock();
+            let is_read: Vec<_> = batch
+                .tables
+                .iter()
+                .map(|table| !table.key.is_empty() && figures.is_snapshotting(&table.name))
+                .collect();
+            for change in batch
+                .changes
+                .iter_mut()
+                .filter(|change| change.operation == Operation::Update && is_read[change.table as usize])
+            {
+                (change.operation, change.before) = (Operation::Snapshot, None);
+            }
+        }
         for &operation in &self.chain.spec.skip_operations {
             let before = batch.changes.len();
             batch.changes.retain(|change| change.operation != operation);
@@ -263,7 +279,7 @@ impl Assembler {
     async fn enter_snapshot_step(&mut self, attempt: Arc<Attempt>, step: Step) -> Result<(), Fault> {
         let (rows, writes) = self.windows.enter(&self.chain.spec, &attempt, step);
         if let Some(mut funded) = rows {
-            self.versions.tag(&self.chain, &mut funded.batch, Some(self.through)).await?;
+            self.versions.tag(&self.chain, &mut funded.batch, true).await?;
             self.router.route(funded, self.through.commit, self.through, attempt.sinks.iter().copied());
         }
         writes.into_iter().for_each(|(sink, writes)| self.router.then(sink, self.through, writes));

@@ -119,7 +119,8 @@ impl Router {
         self.routes.iter().flat_map(|route| &route.publishers)
     }
 
-    pub fn release(&self, release: &Release) {
+    pub fn release(&self, release: Release) {
+        let release = Arc::new(release);
         self.publishers().for_each(|publisher| publisher.send(publisher::Message::Release(release.clone())));
     }
 

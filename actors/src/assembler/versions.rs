@@ -20,11 +20,10 @@ pub(super) struct Versions {
 }
 
 impl Versions {
-    /// `snapshot_at` is where a snapshot's batch enters the stream.
-    pub async fn tag(&mut self, chain: &Chain, batch: &mut Batch, snapshot_at: Option<Position>) -> Result<(), Fault> {
-        let (known, others) = match snapshot_at {
-            Some(_) => (&mut self.in_snapshots, &mut self.in_log),
-            None => (&mut self.in_log, &mut self.in_snapshots),
+    pub async fn tag(&mut self, chain: &Chain, batch: &mut Batch, in_snapshot: bool) -> Result<(), Fault> {
+        let (known, others) = match in_snapshot {
+            true => (&mut self.in_snapshots, &mut self.in_log),
+            false => (&mut self.in_log, &mut self.in_snapshots),
         };
         // In the order of their first changes, so a table that is altered within the batch is met in log order.
         for index in 0..batch.tables.len() {
@@ -39,13 +38,10 @@ impl Versions {
             }
             // A shape that only rolled-back changes had is no version.
             let Some(first) = batch.events().find(|event| event.change.table as usize == index) else { continue };
-            let position = snapshot_at.unwrap_or(first.position());
-            let sighting = Sighting {
-                table: untagged.clone(),
-                position,
-                time_us: first.transaction().commit_time_us,
-                in_snapshot: snapshot_at.is_some(),
-            };
+            // A snapshot's shape is that of the log's end when it was read, however much later it enters.
+            let position =
+                if in_snapshot { Position::before_commit(first.position().commit) } else { first.position() };
+            let sighting = Sighting { table: untagged.clone(), position, time_us: first.transaction().commit_time_us };
             let tagged = chain
                 .shared
                 .registry

@@ -35,6 +35,8 @@ use crate::model::{Table, TableName};
 use crate::runtime::{ActorKind, Address, Mailbox, Reply, Role};
 use crate::sink::Receipt;
 
+/// How long it works before it looks at its mailbox.
+const TURN: Duration = Duration::from_millis(50);
 const TICK: Duration = Duration::from_millis(250);
 /// What a sink spends on a record beyond its bytes.
 const RECORD_OVERHEAD_BYTES: usize = 256;
@@ -51,10 +53,11 @@ pub(crate) enum Message {
         flight: u64,
         outcome: Result<(), Fault>,
     },
-    Release(Release),
+    Release(Arc<Release>),
     /// Answers once all is delivered, or spooled if the sink is in trouble.
     Drain(Reply<()>),
     Credited,
+    Continue,
     Tick,
 }
 
@@ -85,7 +88,7 @@ pub(crate) struct Publisher {
     encoders: Encoders,
     holds: Holds,
     /// They take effect when no task is started, so that all diverted rows are stored by then.
-    releases: Vec<Release>,
+    releases: Vec<Arc<Release>>,
     /// Since when it has had work and the sink has taken none.
     unanswered_since: Option<Instant>,
     blocked: bool,
@@ -105,13 +108,20 @@ impl Role for Publisher {
     async fn handle(&mut self, message: Message) -> Result<(), Fault> {
         match message {
             Message::Work(work) => self.waiting.push_back(work.into()),
-            Message::Opened(opened) => self.holds.repartitioned = self.opener.opened(opened),
+            Message::Opened(opened) => {
+                self.holds.repartitioned = self.opener.opened(opened);
+                self.started.iter().for_each(|task| self.holds.hold_barred(task, self.opener.topic()));
+                self.divert_held();
+            }
             Message::Prepared { table, relaxed, prepared } => self.prepared(table, relaxed, prepared),
             Message::Settled { flight, outcome } => self.settle(flight, outcome),
-            Message::Release(release) if self.holds.concerned(&release).next().is_some() => self.releases.push(release),
+            Message::Release(release) if !self.holds.is_empty() && self.holds.concerned(&release).next().is_some() => {
+                self.releases.push(release)
+            }
             Message::Release(_) => {}
             Message::Drain(reply) => (self.draining, self.drained) = (true, Some(reply)),
             Message::Credited => self.awaits_credit = false,
+            Message::Continue => {}
             Message::Tick => self.ticking = false,
         }
         self.finish_delivered().await?;
@@ -169,7 +179,7 @@ impl Publisher {
     }
 
     async fn send(&mut self) -> Result<(), Fault> {
-        let window = self.state().window.clone();
+        let (window, began) = (self.state().window.clone(), Instant::now());
         loop {
             self.apply_releases();
             let unsent = self.started.iter().position(|task| !task.is_sent());
@@ -177,7 +187,13 @@ impl Publisher {
                 return Ok(());
             }
             let Some(appetite) = self.opener.outlet().map(|outlet| outlet.appetite()) else { return Ok(()) };
-            if self.bytes_in_flight >= appetite || !self.has_room(&window) {
+            // Half the window at most, so that a topic that is stuck leaves the others room.
+            let is_stuck = self.blocked && self.unanswered_since.is_some() && !self.flights.is_empty();
+            if is_stuck || self.bytes_in_flight >= appetite.min(window.limit() / 2) || !self.has_room(&window) {
+                return Ok(());
+            }
+            if began.elapsed() > TURN {
+                self.address.post(async { Message::Continue });
                 return Ok(());
             }
             match unsent {
@@ -308,7 +324,10 @@ impl Publisher {
 
     async fn finish_delivered(&mut self) -> Result<(), Fault> {
         let (chain, mut edit, mut tickets) = (self.chain.clone(), Edit::default(), Vec::new());
-        let can_finish = |task: &mut Task| task.is_delivered() && (!task.needs_disk() || chain.has_disk_room());
+        // A release waits for the started tasks, and may be just what frees the disk.
+        let may_overfill = !self.releases.is_empty();
+        let can_finish =
+            |task: &mut Task| task.is_delivered() && (!task.needs_disk() || may_overfill || chain.has_disk_room());
         while let Some(task) = self.started.pop_front_if(can_finish) {
             tickets.extend(task.finish(self.state(), &mut edit));
             self.unanswered_since = None;
@@ -349,6 +368,12 @@ impl Publisher {
             return Ok(());
         }
         self.spooling = true;
+        // What is not in flight need not stay in memory.
+        while let Some(task) =
+            self.started.pop_back_if(|task| task.arrived().is_some() && task.sent == task.delivered && !task.is_sent())
+        {
+            self.waiting.push_front(task);
+        }
         if let Some(first) =
             self.waiting.front().filter(|_| self.unloaded.back().is_none_or(|last| last.queue != self.backlog))
         {
@@ -378,6 +403,9 @@ impl Publisher {
 
     fn report(&mut self) {
         let has_work = !(self.started.is_empty() && self.waiting.is_empty() && self.unloaded.is_empty());
+        if !has_work {
+            self.opener.succeed();
+        }
         self.unanswered_since = has_work.then(|| self.unanswered_since.unwrap_or_else(Instant::now));
         let blocked = self.unanswered_since.is_some_and(|since| since.elapsed() > self.chain.spec.blocked_after);
         if blocked != std::mem::replace(&mut self.blocked, blocked) {

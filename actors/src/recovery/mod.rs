@@ -222,6 +222,7 @@ fn begin(store: &Store, spec: &SourceSpec, begin: Begin) -> Result<(Vec<Cursor>,
     }
     if let Some((reason, action)) = &begin.gap {
         planner.announce(None, reason, *action);
+        crate::registry::rebase(store, spec, start, &mut planner.writes)?;
     }
     planner.survey(&begin.survey, begin.gap.map(|(_, action)| action))?;
     Ok((cursors, planner.commit()?))

@@ -35,12 +35,20 @@ pub(crate) struct Sighting {
     pub table: Arc<Table>,
     pub position: Position,
     pub time_us: i64,
-    /// A snapshot may enter the stream after its shape has given way to a newer one.
-    pub in_snapshot: bool,
 }
 
 pub(crate) fn load(store: &Store, spec: &SourceSpec, table: &TableName) -> Result<Vec<Version>, Fault> {
     store.scan(&Key::new(&spec.name, Kind::Schema).table(table))
+}
+
+/// After a gap the log may go on at lower positions, which must not pass for a replay.
+pub(crate) fn rebase(store: &Store, spec: &SourceSpec, start: Position, writes: &mut Writes) -> Result<(), Fault> {
+    let versions: Vec<Version> = store.scan(&Key::new(&spec.name, Kind::Schema))?;
+    versions
+        .into_iter()
+        .filter(|version| version.since > start)
+        .for_each(|version| Version { since: start, ..version }.record(spec, writes));
+    Ok(())
 }
 
 pub(super) fn register(store: &Store, spec: &SourceSpec, mut sighting: Sighting) -> Result<Arc<Table>, Fault> {
@@ -137,9 +145,7 @@ fn recall(history: &[Version], sighting: &mut Sighting) {
 fn known_version(history: &[Version], sighting: &Sighting) -> Option<u32> {
     let latest = history.last()?;
     let alike = || history.iter().filter(|version| version.table.same_shape(&sighting.table));
-    let found = if sighting.in_snapshot {
-        alike().next_back()
-    } else if sighting.position < latest.since {
+    let found = if sighting.position < latest.since {
         alike().rfind(|version| version.since <= sighting.position).or_else(|| alike().next())
     } else {
         Some(latest).filter(|latest| latest.table.same_shape(&sighting.table))
@@ -158,7 +164,7 @@ mod tests {
         let mut version = |column: &str, commit| {
             let table = Table { columns: vec![Column::new(column, "text", ValueType::Text)], ..Table::gaps() };
             let position = Position::before_commit(commit);
-            let sighting = Sighting { table: Arc::new(table.clone()), position, time_us: 0, in_snapshot: false };
+            let sighting = Sighting { table: Arc::new(table.clone()), position, time_us: 0 };
             known_version(&history, &sighting).unwrap_or_else(|| {
                 let table = Table { version: history.len() as u32 + 1, ..table };
                 history.push(Version { id: 0, since: position, time_us: 0, table, accepted: Vec::new() });

@@ -11,7 +11,7 @@ pub(crate) use admission::{Admission, Standing, Step};
 pub(crate) use diff::judge;
 pub use diff::{ChangeKind, ColumnChange, Compatibility, JudgedChange, OnIncompatible, Verdict};
 pub use history::Version;
-pub(crate) use history::{Sighting, load as load_history};
+pub(crate) use history::{Sighting, load as load_history, rebase};
 
 use crate::format::WireSchema;
 use crate::model::{Table, TableName};

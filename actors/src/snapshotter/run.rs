@@ -42,6 +42,7 @@ impl Run {
             state: "queued".into(),
             rows: job.rows,
             done: job.done(),
+            at_seam: false,
         };
         let run = Self { desk, attempt: new_attempt(&job, sinks), job, report_id: unique_id() };
         chain.live.lock().snapshots.insert((table, run.report_id), report);
@@ -212,6 +213,7 @@ impl Run {
         if let Some(report) = self.chain().live.lock().snapshots.get_mut(&(job.selection.table.clone(), self.report_id))
         {
             (report.state, report.rows, report.done) = (state.to_owned(), job.rows, job.done());
+            report.at_seam = self.attempt.gate.load(Relaxed) != Attempt::NO_GATE;
         }
     }
 }

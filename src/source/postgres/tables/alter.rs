@@ -32,7 +32,14 @@ pub fn actions(statements: &str, table: &TableName) -> Result<Vec<String>, Strin
             if !is_any(&["add", "drop", "alter", "rename", "replica"]) || renames_table || find("foreign").is_some() {
                 continue;
             }
-            let action = &action[..find("references").unwrap_or(action.len())];
+            if let Some(at) = find("references") {
+                actions.push(format!(
+                    "{} {}",
+                    text(statements, &action[..at]),
+                    text(statements, past_reference(&action[at + 1..]))
+                ));
+                continue;
+            }
             // The copy lacks the foreign keys that an action may want to drop.
             let action = match after(action, &["drop", "constraint"]).filter(|rest| after(rest, &["if"]).is_none()) {
                 Some(rest) => format!("DROP CONSTRAINT IF EXISTS {}", text(statements, rest)),
@@ -42,6 +49,23 @@ pub fn actions(statements: &str, table: &TableName) -> Result<Vec<String>, Strin
         }
     }
     if concerned { Ok(actions) } else { Err(format!("there is no ALTER TABLE for {table} in the statements")) }
+}
+
+/// What follows a column's foreign key, given the tokens after REFERENCES.
+fn past_reference<'a, 'b>(tokens: &'a [&'b str]) -> &'a [&'b str] {
+    let mut rest = match tokens {
+        [_, ".", _, rest @ ..] | [_, rest @ ..] => rest,
+        [] => tokens,
+    };
+    if rest.first() == Some(&"(") {
+        rest = rest.splitn(2, |token| *token == ")").nth(1).unwrap_or_default();
+    }
+    let clauses = "match full,match simple,on delete,on update,no action,restrict,cascade,set null,set default,\
+                   deferrable,not deferrable,initially deferred,initially immediate";
+    while let Some(later) = clauses.split(',').find_map(|clause| after(rest, &clause.split(' ').collect::<Vec<_>>())) {
+        rest = later;
+    }
+    rest
 }
 
 fn after<'a, 'b>(tokens: &'a [&'b str], words: &[&str]) -> Option<&'a [&'b str]> {
@@ -109,7 +133,7 @@ mod tests {
     fn only_this_tables_actions_are_kept() {
         let migration = "BEGIN; -- it's weekly\n ALTER TABLE other DROP x; DO $do$ BEGIN; ALTER TABLE orders DROP y; END $do$;
             alter table if exists only PUBLIC.\"orders\" ADD total numeric(8,2) DEFAULT '1;,', OWNER TO x,
-              ADD who int NOT NULL REFERENCES people (id), ADD CONSTRAINT f FOREIGN KEY (a) REFERENCES b, DROP CONSTRAINT g;
+              ADD who int REFERENCES people (id) ON DELETE SET NULL NOT NULL, ADD CONSTRAINT f FOREIGN KEY (a) REFERENCES b, DROP CONSTRAINT g;
             ALTER TABLE orders RENAME TO old; /* ; */ ALTER TABLE Orders RENAME a TO b";
         let expected = [
             "ADD total numeric(8,2) DEFAULT '1;,'",

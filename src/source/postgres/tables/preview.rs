@@ -37,6 +37,13 @@ pub async fn preview(
         error => error.into(),
     })?;
     let copy_oid = connection.row_with("SELECT $1::regclass::oid", &[&copy]).await?.get(0)?;
+    // The migration knows the primary key by its real name.
+    let rename = "SELECT format('ALTER TABLE %s RENAME CONSTRAINT %I TO %I', $1::text, copy.conname, real.conname)
+                  FROM pg_constraint copy, pg_constraint real WHERE copy.conrelid = $1::regclass AND real.conrelid = $2::oid
+                  AND copy.contype = 'p' AND real.contype = 'p' AND copy.conname <> real.conname";
+    for row in connection.rows_with(rename, &[&copy, &oid.to_string()]).await? {
+        connection.rows(&row.get::<String>(0)?).await?;
+    }
     let before = describe(&mut connection, copy_oid, "", table).await?;
 
     // The migration's own names are looked up as its author would expect.
