@@ -88,7 +88,10 @@ def main() -> None:
                 "headers": {name: text.decode() for name, text in headers.items() if isinstance(text, bytes)},
                 "schemas": {},
             }
-            for part, data, decode in [(MessageField.KEY, message.key(), keys), (MessageField.VALUE, message.value(), values)]:
+            for part, data, decode in [
+                (MessageField.KEY, message.key(), keys),
+                (MessageField.VALUE, message.value(), values),
+            ]:
                 record[part.value] = as_json(decode(data, SerializationContext(topic, part)), options.unscaled_decimals)
                 schema = registry.get_schema(int.from_bytes(data[1:5], "big")).schema_str if data else None
                 record["schemas"][part.value] = schema and json.loads(schema)
