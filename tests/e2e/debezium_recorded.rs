@@ -30,7 +30,9 @@ impl Case {
                 .collect();
             let lines = service.sandbox.wait_until("every record is written", PATIENCE, || {
                 let mut lines = service.lines(sink);
-                lines.retain(|line| line.ends_with("}}") && !line.contains("__truncate"));
+                lines.retain(|line| {
+                    line.ends_with("}}") && !line.contains("__truncate") && !line.contains("._schema_changes")
+                });
                 (lines.len() >= expected.len()).then_some(lines)
             });
             assert_eq!(lines.len(), expected.len());
