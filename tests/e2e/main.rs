@@ -3,6 +3,8 @@
 mod harness;
 
 mod admin;
+mod avro;
+mod avro_recorded;
 mod connections;
 mod crashes;
 mod debezium_live;
@@ -15,6 +17,8 @@ mod kafka;
 mod mistakes;
 mod no_harm;
 mod outages;
+mod registry;
+mod registry_external;
 mod setup;
 mod snapshots;
 mod spool;
