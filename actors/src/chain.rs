@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use std::time::Instant;
 
@@ -77,6 +77,7 @@ pub(crate) struct SinkState {
     pub answered_after: Mutex<Option<Instant>>,
     pub unreachable: AtomicBool,
     pub blocked_publishers: AtomicUsize,
+    pub delivered_events: AtomicU64,
     /// The table that each topic belongs to.
     pub topic_owners: Mutex<HashMap<String, TableName>>,
 }
@@ -96,6 +97,7 @@ impl SinkState {
             answered_after: Mutex::default(),
             unreachable: AtomicBool::new(false),
             blocked_publishers: AtomicUsize::new(0),
+            delivered_events: AtomicU64::new(0),
             topic_owners: Mutex::default(),
         })
     }

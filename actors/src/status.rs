@@ -77,6 +77,8 @@ pub struct FlowReport {
 pub struct SinkReport {
     pub name: String,
     pub position: String,
+    /// Since the source last connected.
+    pub delivered_events: u64,
     pub spooled_events: u64,
     pub spooled_bytes: u64,
     /// The source has been allowed to discard changes that are still in the spool.

@@ -101,10 +101,13 @@ async fn catch_up(engine: &Engine, patience: Duration) -> Vec<String> {
         tokio::time::sleep(Duration::from_millis(25)).await;
         pending.retain(|source| {
             let (has_caught_up, report) = (source.has_caught_up(), source.report());
-            if report.problems.iter().all(|problem| !problem.is_transient()) {
-                troubled_since.remove(source.name());
+            let delivered: u64 = report.flow.sinks.iter().map(|sink| sink.delivered_events).sum();
+            let (since, delivered_then) = troubled_since.entry(source.name()).or_insert((Instant::now(), delivered));
+            // A sink that is only slow is waited for.
+            if delivered != *delivered_then || report.problems.iter().all(|problem| !problem.is_transient()) {
+                (*since, *delivered_then) = (Instant::now(), delivered);
             }
-            let out_of_patience = troubled_since.entry(source.name()).or_insert_with(Instant::now).elapsed() > patience;
+            let out_of_patience = since.elapsed() > patience;
             let Some(causes) = verdict(&report, has_caught_up, out_of_patience) else { return true };
             failures.extend(causes.into_iter().map(|cause| format!("{}: {cause}", report.name)));
             false

@@ -111,7 +111,7 @@ fn a_blocked_snapshot_gives_way_to_an_alter_that_rewrites_its_table() {
     std::fs::remove_file(service.path("events.jsonl")).unwrap();
     drop(pipe);
     service.wait_until_healthy();
-    assert!(service.all_events(&db).fold() == db.rows("accounts"));
+    assert!(service.all_events(&db).of("accounts").fold() == db.rows("accounts"));
 }
 
 #[test]

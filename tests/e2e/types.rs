@@ -149,9 +149,18 @@ fn a_value_that_the_format_cannot_carry_holds_its_table_until_the_option_is_set(
     service.stop();
     service.configure(&(db.source("") + &debezium_sink("events", "decimals = 'string'\ntimes = 'isostring'")));
     service.spawn();
-    service.catch_up(&db);
-    let events = service.wait_for_events(6);
-    let rows = |table| events.of(table).iter().map(|event| event.value["after"].clone()).collect::<Value>();
+    // Going without the schema changes the keys' bytes too.
+    service.wait_for("the three are held for that", |status| status["held"][2]["kind"] == "schema");
+    ["amt", "far", "grid"].into_iter().for_each(|table| drop(service.cli(&["schema", "accept", table]).expect(0)));
+    let events = service.all_events(&db);
+    let rows = |table| {
+        let events = events.of(table);
+        events
+            .iter()
+            .take_while(|event| event.value["op"] != "t")
+            .map(|event| event.value["after"].clone())
+            .collect::<Value>()
+    };
     let amounts = [(1, "1", "NAN"), (2, "POSITIVE_INFINITY", "1.00"), (3, "2", "2.00")];
     assert_eq!(rows("amt"), json!(amounts.map(|(id, u, f)| json!({"id": id, "u": u, "f": f}))));
     assert_eq!(rows("far"), json!([{"id": 1, "at": "+294276-12-31T00:00:00Z"}]));

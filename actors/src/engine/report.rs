@@ -71,6 +71,7 @@ fn flow(chain: &Chain) -> FlowReport {
         sinks.push(SinkReport {
             name: sink.name.clone(),
             position: show(position),
+            delivered_events: state.delivered_events.load(Relaxed),
             spooled_events: queues.values().map(|totals| totals.events).sum(),
             spooled_bytes: queues.values().map(|totals| totals.bytes).sum(),
             spool_is_only_copy: queues.values().any(|totals| totals.floor < figures.confirmed),

@@ -124,6 +124,10 @@ impl Role for Publisher {
             Message::Continue => {}
             Message::Tick => self.ticking = false,
         }
+        // Messages that have queued up share one visit to the store. Credits bound how many can.
+        if self.address.probe.queue() > 0 {
+            return Ok(());
+        }
         self.finish_delivered().await?;
         self.send().await?;
         self.spool_if_due().await?;
@@ -220,30 +224,35 @@ impl Publisher {
     /// False if there is nothing that it may start now.
     async fn start_next(&mut self) -> Result<bool, Fault> {
         let credits = self.state().spool_credits.clone();
-        let mut task = if !self.releases.is_empty() {
+        if !self.releases.is_empty() {
             return Ok(false);
-        } else if self.unloaded.is_empty() {
-            let Some(task) = self.waiting.pop_front() else { return Ok(false) };
-            task
-        } else if self.draining || !self.has_room(&credits) {
-            return Ok(false);
-        } else {
-            let Unloaded { queue, next_sequence } = &self.unloaded[0];
-            let is_held_again = matches!(queue, Queue::Held(table) if self.holds.contains(table));
-            let loaded = if is_held_again { None } else { self.state().spool.load(queue, *next_sequence).await? };
-            let Some((entry, batch)) = loaded else {
-                self.unloaded.pop_front();
-                return Ok(true);
-            };
-            self.unloaded[0].next_sequence = entry.sequence + 1;
-            Task::from_spool(entry, credits.fund(batch))
+        }
+        let Some(Unloaded { queue, next_sequence }) = self.unloaded.front() else {
+            return Ok(self.waiting.pop_front().map(|task| self.start_task(task)).is_some());
         };
+        let (queue, from) = (queue.clone(), *next_sequence);
+        if matches!(&queue, Queue::Held(table) if self.holds.contains(table)) {
+            self.unloaded.pop_front();
+            return Ok(true);
+        }
+        if self.draining || !self.has_room(&credits) {
+            return Ok(false);
+        }
+        let (loaded, next_sequence) = self.state().spool.load(&queue, from).await?;
+        match next_sequence {
+            Some(next_sequence) => self.unloaded[0].next_sequence = next_sequence,
+            None => drop(self.unloaded.pop_front()),
+        }
+        loaded.into_iter().for_each(|(entry, batch)| self.start_task(Task::from_spool(entry, credits.fund(batch))));
+        Ok(true)
+    }
+
+    fn start_task(&mut self, mut task: Task) {
         self.holds.hold_barred(&task, self.opener.topic());
         if !self.holds.is_empty() {
             task.divert(|table| self.holds.contains(table));
         }
         self.started.push_back(task);
-        Ok(true)
     }
 
     fn send_piece(&mut self, task: usize, window: &Arc<Credits>) {
@@ -317,6 +326,7 @@ impl Publisher {
             task.delivered += tally.rows;
             self.bytes_in_flight -= tally.bytes;
             self.encoders.count_delivered(&tally);
+            self.state().delivered_events.fetch_add(tally.rows as u64, Relaxed);
             self.unanswered_since = None;
             self.opener.succeed();
         }

@@ -133,16 +133,23 @@ impl Spool {
         Ok(())
     }
 
-    /// The first entry from `sequence` on.
-    pub(super) async fn load(&self, queue: &Queue, sequence: u64) -> Result<Option<(Entry, Batch)>, Fault> {
+    /// About one full batch's worth of entries from `sequence` on, and where the next starts if there are more.
+    pub(super) async fn load(&self, queue: &Queue, sequence: u64) -> Result<(Vec<(Entry, Batch)>, Option<u64>), Fault> {
         let prefix = self.key(queue);
         let load = move |store: &Store| {
-            let Some(entry) = store.scan_from::<Entry>(&prefix, &prefix.clone().number(sequence)).next().transpose()?
-            else {
-                return Ok(None);
-            };
-            let batch = store.batch(&prefix.number(entry.sequence))?;
-            Ok(Some((entry, batch)))
+            let (mut loaded, mut bytes) = (Vec::new(), 0);
+            for entry in store.scan_from::<Entry>(&prefix, &prefix.clone().number(sequence)) {
+                let entry = entry?;
+                if bytes >= Batch::TARGET_BYTES {
+                    return Ok((loaded, Some(entry.sequence)));
+                }
+                let batch = store.batch(&prefix.clone().number(entry.sequence))?;
+                // Each has its own copy of its tables.
+                bytes +=
+                    batch.footprint() + batch.tables.iter().map(|table| size_of_val(&table.columns[..])).sum::<usize>();
+                loaded.push((entry, batch));
+            }
+            Ok((loaded, None))
         };
         self.store.run(load).await
     }
