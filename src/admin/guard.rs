@@ -38,7 +38,7 @@ impl Guard {
         if self.token.is_some() && !is_open {
             return Err(ApiError(
                 StatusCode::UNAUTHORIZED,
-                "this needs the admin token. Set WAKELINE_TOKEN, or send Authorization: Bearer TOKEN".into(),
+                "the admin token is missing or wrong. Set WAKELINE_TOKEN, or send Authorization: Bearer TOKEN".into(),
             ));
         }
         Ok(())

@@ -70,7 +70,9 @@ async fn diff(admin: Data<Admin>, path: Path<(String, String, String)>, scope: Q
     let (source, table) = admin.table(&path.0, &scope).await?;
     let versions = source.versions(&table).await.map_err(Refusal::from)?;
     let find = |text: &str| {
-        let found = versions.iter().find(|version| text.trim_start_matches('v').parse() == Ok(version.table.version));
+        let found = versions
+            .iter()
+            .find(|version| text.rsplit('v').next().unwrap_or(text).parse() == Ok(version.table.version));
         found.ok_or_else(|| {
             ApiError(StatusCode::NOT_FOUND, format!("{table} has no such version; it has {}", versions.len()))
         })

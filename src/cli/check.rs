@@ -16,8 +16,12 @@ pub async fn check(config: &Config, offline: bool) -> Result<(), Failure> {
     if !offline {
         errors += show("state", &[outcome(check_state(&config.state_dir), config.state_dir.display())]);
         for source in &config.sources {
-            let findings =
-                postgres::check::check(&source.postgres, source.initial_snapshot || source.fetch_unchanged).await;
+            let findings = postgres::check::check(
+                &source.postgres,
+                source.initial_snapshot || source.fetch_unchanged,
+                wakeline_actors::Store::knows(&config.state_dir, source.name()),
+            )
+            .await;
             errors += show(
                 &format!("source {}", source.name()),
                 &findings.unwrap_or_else(|fault| vec![Severity::Error.finding(fault.message)]),

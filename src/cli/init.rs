@@ -13,7 +13,7 @@ pub async fn init(url: &str) -> Result<(), Failure> {
     let plain = |character: char| if character.is_ascii_alphanumeric() { character.to_ascii_lowercase() } else { '_' };
     let name: String = conninfo.database.chars().map(plain).take(50).collect();
     let variable = format!("{}_PASSWORD", name.to_uppercase().trim_start_matches(|first: char| first.is_ascii_digit()));
-    conninfo.password = conninfo.password.or(std::env::var(&variable).ok()).or(std::env::var("PGPASSWORD").ok());
+    conninfo.password = conninfo.password.or(std::env::var("PGPASSWORD").ok());
     let settings = Settings::new(&name, conninfo);
     let found = overview(&settings).await?;
 

@@ -50,7 +50,7 @@ enum Cli {
     },
     /// Print a starter config for a database
     Init {
-        /// Like postgres://USER:PASSWORD@HOST/DATABASE
+        /// Like postgres://USER:PASSWORD@HOST/DATABASE. The password may be in PGPASSWORD instead
         url: String,
     },
     /// Show what a running service is doing, and what it needs

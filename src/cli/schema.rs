@@ -22,16 +22,23 @@ pub struct Schema {
 #[derive(Subcommand)]
 enum Command {
     /// List the tables, or one table's versions
-    List { table: Option<String> },
+    List {
+        /// As schema.table
+        table: Option<String>,
+    },
     /// Show what differs between two versions [default: the last two]
     Diff {
+        /// As schema.table
         table: String,
+        /// A version, like 1 or v1
         #[arg(requires = "new")]
         old: Option<String>,
+        /// The version to compare it with
         new: Option<String>,
     },
     /// Say what a migration would do, without touching the table. Exits 1 if it would hold it
     Check {
+        /// As schema.table
         table: String,
         /// One or more ALTER TABLE statements
         #[arg(allow_hyphen_values = true)]
@@ -39,6 +46,7 @@ enum Command {
     },
     /// Accept the change that holds a table, or a migration beforehand
     Accept {
+        /// As schema.table
         table: String,
         /// The ALTER TABLE statements of a migration that has yet to run
         #[arg(allow_hyphen_values = true)]

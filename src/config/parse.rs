@@ -76,6 +76,17 @@ fn expand(mut text: &str, environment: Environment) -> Result<String, String> {
 
 /// Turns serde's "unknown field `x`, expected one of `a`, `b`" into advice.
 fn reword(message: &str) -> String {
+    const PLAINER: [(&str, &str); 6] = [
+        ("expected a nonzero u", "write a whole number from 1 up, without quotes"),
+        ("expected a sequence", "write a list, like [\"a\", \"b\"]"),
+        ("expected a string", "write text, between quotes"),
+        ("invalid boolean", "write text between quotes; without them only numbers, true and false are values"),
+        ("missing opening quote", "a quote is missing, or the line has an odd character such as a no-break space"),
+        ("expected struct", "this must be a section of its own, like [sources.NAME] or [sinks.NAME]"),
+    ];
+    if let Some((_, plainer)) = PLAINER.iter().find(|(phrase, _)| message.contains(phrase)) {
+        return (*plainer).to_owned();
+    }
     let mut quoted = message.split('`').skip(1).step_by(2);
     let (Some(given), valid) = (quoted.next(), quoted.collect::<Vec<_>>()) else { return message.to_owned() };
     let nearest = nearest(given, valid.iter().copied());

@@ -57,6 +57,8 @@ fn mistakes_name_their_remedy() {
         (format!("{MINIMAL}properties = {{ buffer.memory = 1 }}"), "no property `buffer.memory`"),
         (format!("{MINIMAL}[admin]\nlisten = \"0.0.0.0:1\""), "needs a `token`"),
         (MINIMAL.replace("brokers = \"k:9092\"", ""), "needs `brokers`"),
+        (with_source("tables = \"public.a\""), "write a list"),
+        (format!("{MINIMAL}partitions = \"3\""), "without quotes"),
         (String::new(), "there is no source"),
     ] {
         assert!(mistake(&text).contains(expected), "{expected:?} is not in {:?}", mistake(&text));

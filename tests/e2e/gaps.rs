@@ -237,3 +237,16 @@ fn a_table_that_is_renamed_away_and_back_has_a_gap() {
     service.cli(&["recover", "db", "--resnapshot", "--table", "ev"]).expect(0);
     assert_eq!(service.all_events(&db).of("ev").fold(), db.rows("ev"));
 }
+
+#[test]
+fn check_finds_a_slot_that_is_gone_and_recover_refuses_a_position_in_it() {
+    let db = Database::new(&Load::table("ev", 1));
+    let service = Service::start(&db.to_file(""));
+    service.stop();
+    service.sandbox.write("slotless.toml", db.to_file("").replace("slot = '", "slot = 'gone_"));
+    assert_contains(&service.cli(&["check", "--config", "slotless.toml"]).expect(1).stdout, "is gone");
+    service.configure(&db.to_file("").replace("slot = '", "slot = 'gone_"));
+    service.spawn();
+    service.wait_for("it halts", |status| status["state"] == "halted");
+    assert_contains(&service.cli(&["recover", "db", "--from", "0/1"]).expect(1).stderr, "no slot can be read at 0/1");
+}

@@ -142,7 +142,7 @@ impl SourceHandle {
             }
             *self.slot.decision.lock() = Some(Decision { action, from: from.map_or(PastGap::Earliest, PastGap::At) });
             self.supervision.restart();
-            return Ok(Vec::new());
+            return self.outcome_of_restart().await.map(|()| Vec::new());
         }
         let chain = self.running()?;
         let mut tables: Vec<_> = chain.live.lock().table_gaps.keys().cloned().collect();
@@ -169,6 +169,18 @@ impl SourceHandle {
             .send(assembler::Message::Release(Release { tables: everywhere.collect(), ..Release::default() }));
         start_snapshots(&chain, duties).await?;
         Ok(tables)
+    }
+
+    /// Waits a moment, so that a command that has halted the source again does not report success.
+    async fn outcome_of_restart(&self) -> Result<(), Refusal> {
+        for _ in 0..100 {
+            match self.supervision.state() {
+                (Phase::Halted, _, Some(fault)) => return Err(fault.into()),
+                (Phase::Running, ..) => break,
+                _ => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
+        Ok(())
     }
 
     /// The records of up to `limit` events that were skipped.
@@ -200,7 +212,9 @@ pub(super) fn find_table(tables: &[TableName], name: &str, kind: &str) -> Result
         found = tables.iter().filter(|table| table.name == name).collect();
     }
     match found[..] {
-        [] => Err(Refusal(format!("no table named {name} is {kind}. Write it as schema.table, as status does"))),
+        [] => Err(Refusal(format!(
+            "no table named {name} is {kind}. `wakeline status` and `wakeline schema list` name the tables"
+        ))),
         [first, ..] if found.iter().all(|table| *table == first) => Ok(first.clone()),
         _ => Err(Refusal(format!("more than one table is named {name}. Write it as schema.table"))),
     }

@@ -29,6 +29,7 @@ pub struct Engine {
     root_scope: Scope,
     root_failure: watch::Receiver<Option<Fault>>,
     stall_timeout: Duration,
+    store: Store,
 }
 
 impl Engine {
@@ -50,9 +51,10 @@ impl Engine {
         let root = Supervision::new(ROOT, spec);
 
         let (supervision, scope, supervised) = (root.clone(), root_scope.clone(), sources.clone());
-        let launch = Arc::new(move |generation| launch_shared(&store, &supervised, generation));
+        let shared_store = store.clone();
+        let launch = Arc::new(move |generation| launch_shared(&shared_store, &supervised, generation));
         root_scope.enter(move || supervision.start(&scope, launch));
-        Self { sources, root, root_scope, root_failure, stall_timeout: spec.stall_timeout }
+        Self { sources, root, root_scope, root_failure, stall_timeout: spec.stall_timeout, store }
     }
 
     pub fn sources(&self) -> &[SourceHandle] {
@@ -81,6 +83,14 @@ impl Engine {
         let stopped = futures_util::future::join_all(self.sources.iter().map(|source| source.stop(timeout))).await;
         self.root.stop();
         self.root_scope.close();
+        // Or a short run would never give back the space of what it has delivered.
+        let _ = self
+            .store
+            .run(|store| {
+                store.compact_batches();
+                Ok(())
+            })
+            .await;
         let failure =
             |(source, outcome): (&SourceHandle, Result<(), Fault>)| Some((source.name().to_owned(), outcome.err()?));
         self.sources.iter().zip(stopped).filter_map(failure).collect()

@@ -111,6 +111,12 @@ impl Store {
         Ok(())
     }
 
+    /// Whether the folder holds state for the source. It changes nothing, and works beside a running service.
+    pub fn knows(folder: &Path, source: &str) -> bool {
+        let db = DB::open_for_read_only(&Options::default(), folder, false);
+        db.is_ok_and(|db| db.get(Key::new(source, Kind::Memo).0).is_ok_and(|memo| memo.is_some()))
+    }
+
     /// What the source last asked to have remembered.
     pub fn memo(&self, source: &str) -> Result<Option<String>, Fault> {
         self.get(&Key::new(source, Kind::Memo))
@@ -228,7 +234,7 @@ impl Store {
         }
     }
 
-    fn compact_batches(&self) {
+    pub(crate) fn compact_batches(&self) {
         self.database.db.compact_range_cf(self.batches(), None::<&[u8]>, None::<&[u8]>);
     }
 

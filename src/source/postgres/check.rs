@@ -47,7 +47,7 @@ pub fn grants(role: &str, schemas: &str, tables: &str) -> String {
 }
 
 /// `reads_tables` says whether snapshots or fetches are on.
-pub async fn check(settings: &Settings, reads_tables: bool) -> Result<Vec<Finding>, Fault> {
+pub async fn check(settings: &Settings, reads_tables: bool, has_state: bool) -> Result<Vec<Finding>, Fault> {
     let pool = Pool::open(&settings.conninfo).await?;
     let mut connection = pool.get().await?;
     let mut findings = vec![Severity::Ok.finding(format!("connected to PostgreSQL {} at {}", pool.version, pool.host))];
@@ -56,7 +56,7 @@ pub async fn check(settings: &Settings, reads_tables: bool) -> Result<Vec<Findin
     );
     findings.extend(pool.replication().await.err().map(|fault| Severity::Error.finding(fault.message)));
     findings.extend(
-        check_slot(&mut connection, settings)
+        check_slot(&mut connection, settings, has_state)
             .await
             .unwrap_or_else(|fault| vec![Severity::Error.finding(fault.message)]),
     );
@@ -76,7 +76,7 @@ pub async fn check(settings: &Settings, reads_tables: bool) -> Result<Vec<Findin
     Ok(findings)
 }
 
-async fn check_slot(connection: &mut Connection, settings: &Settings) -> Result<Vec<Finding>, Fault> {
+async fn check_slot(connection: &mut Connection, settings: &Settings, has_state: bool) -> Result<Vec<Finding>, Fault> {
     let sql = "SELECT count(*) >= current_setting('max_replication_slots')::int, count(*) + 2,
                       pg_is_in_recovery() AND NOT current_setting('hot_standby_feedback')::bool FROM pg_replication_slots";
     let (row, name) = (connection.row(sql).await?, &settings.slot);
@@ -87,6 +87,10 @@ async fn check_slot(connection: &mut Connection, settings: &Settings) -> Result<
         )),
         Some(Slot { reader: Some(pid), .. }) => Severity::Note.finding(format!("the slot {name} is being read (server process {pid})")),
         Some(_) => Severity::Ok.finding(format!("the slot {name} exists")),
+        None if has_state => Severity::Error.finding(format!(
+            "the slot {name} is gone, so changes may be missing. Start wakeline and run: wakeline recover {} --resnapshot",
+            settings.name
+        )),
         None if row.flag(0) => Severity::Error.finding(format!(
             "no replication slot is free. Run: ALTER SYSTEM SET max_replication_slots = {}; and restart PostgreSQL",
             row.get::<u32>(1)?

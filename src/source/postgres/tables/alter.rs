@@ -28,8 +28,14 @@ pub fn actions(statements: &str, table: &TableName) -> Result<Vec<String>, Strin
                 action.first().is_some_and(|first| words.iter().any(|word| first.eq_ignore_ascii_case(word)))
             };
             let find = |word: &str| action.iter().position(|token| token.eq_ignore_ascii_case(word));
-            let renames_table = after(action, &["rename", "to"]).is_some();
-            if !is_any(&["add", "drop", "alter", "rename", "replica"]) || renames_table || find("foreign").is_some() {
+            if [["rename", "to"], ["set", "schema"]].iter().any(|words| after(action, words).is_some()) {
+                return Err(format!(
+                    "this would give {table} another name. Its changes would go to another topic, or not be captured"
+                ));
+            } else if after(action, &["set", "unlogged"]).is_some() {
+                return Err(format!("this would make {table} unlogged, and its changes could no longer be captured"));
+            }
+            if !is_any(&["add", "drop", "alter", "rename", "replica"]) || find("foreign").is_some() {
                 continue;
             }
             if let Some(at) = find("references") {
@@ -48,7 +54,11 @@ pub fn actions(statements: &str, table: &TableName) -> Result<Vec<String>, Strin
             actions.push(action);
         }
     }
-    if concerned { Ok(actions) } else { Err(format!("there is no ALTER TABLE for {table} in the statements")) }
+    if concerned {
+        Ok(actions)
+    } else {
+        Err(format!("there is no ALTER TABLE for {table} in the text. For a file, pass \"$(cat FILE)\""))
+    }
 }
 
 /// What follows a column's foreign key, given the tokens after REFERENCES.
@@ -134,7 +144,7 @@ mod tests {
         let migration = "BEGIN; -- it's weekly\n ALTER TABLE other DROP x; DO $do$ BEGIN; ALTER TABLE orders DROP y; END $do$;
             alter table if exists only PUBLIC.\"orders\" ADD total numeric(8,2) DEFAULT '1;,', OWNER TO x,
               ADD who int REFERENCES people (id) ON DELETE SET NULL NOT NULL, ADD CONSTRAINT f FOREIGN KEY (a) REFERENCES b, DROP CONSTRAINT g;
-            ALTER TABLE orders RENAME TO old; /* ; */ ALTER TABLE Orders RENAME a TO b";
+            /* ; */ ALTER TABLE Orders RENAME a TO b";
         let expected = [
             "ADD total numeric(8,2) DEFAULT '1;,'",
             "ADD who int NOT NULL",
@@ -143,6 +153,7 @@ mod tests {
         ];
         let table = TableName::new("public", "orders");
         assert_eq!(actions(migration, &table).unwrap(), expected);
+        assert!(actions("ALTER TABLE orders RENAME TO old", &table).unwrap_err().contains("another topic"));
         assert!(actions("ALTER TABLE sales.orders DROP x", &table).is_err());
         assert!(actions("ALTER TABLE orders ADD x text DEFAULT 'open", &table).is_err());
     }

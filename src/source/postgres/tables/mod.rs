@@ -59,6 +59,9 @@ impl Tables for TableReads {
 /// What lets a role read a table whole, once `error` has said that it may not.
 fn denied(database: &Database, table: &TableName, error: &Error) -> String {
     let role = quote_name(&database.pool.info.user);
-    let grants = super::check::grants(&role, &quote_name(&table.schema), &quote_table(table));
-    format!("{error}. Run: {grants} With row-level security, also: ALTER ROLE {role} BYPASSRLS;")
+    // A missing grant has the same code.
+    if error.to_string().contains("row-level security") {
+        return format!("{error}. Run: ALTER ROLE {role} BYPASSRLS;");
+    }
+    format!("{error}. Run: {}", super::check::grants(&role, &quote_name(&table.schema), &quote_table(table)))
 }

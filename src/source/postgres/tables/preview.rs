@@ -56,6 +56,13 @@ pub async fn preview(
     }
     connection.rows("SET LOCAL search_path = pg_catalog").await?;
     let after = describe(&mut connection, copy_oid, "", table).await?;
+    let has_identity = |table: &Table| table.whole_before || !table.key.is_empty();
+    if has_identity(&before) && !has_identity(&after) {
+        return Err(Fault::definite(format!(
+            "this would leave {table} with no replica identity, and its UPDATE and DELETE would fail. \
+             Add a primary key, or REPLICA IDENTITY FULL, in the same statement"
+        )));
+    }
     Ok((before, after))
 }
 

@@ -207,7 +207,11 @@ async fn authenticate(
     info: &ConnInfo,
     certificate_hash: Option<Vec<u8>>,
 ) -> Result<(), Error> {
-    let missing = || Error::Refused("it asks for a password. Set the source's `password` or `password_file`".into());
+    let missing = || {
+        Error::Refused(
+            "it asks for a password. Put it in the URL, or set the source's `password` or `password_file`".into(),
+        )
+    };
     let password = || info.password.as_deref().map(str::as_bytes).ok_or_else(missing);
     let unbound = || Error::Refused("channel_binding=require needs TLS, and scram-sha-256 in pg_hba.conf".into());
     let must_bind = info.channel_binding == ChannelBinding::Require;
