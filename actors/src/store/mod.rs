@@ -113,8 +113,10 @@ impl Store {
 
     /// Whether the folder holds state for the source. It changes nothing, and works beside a running service.
     pub fn knows(folder: &Path, source: &str) -> bool {
-        let db = DB::open_for_read_only(&Options::default(), folder, false);
-        db.is_ok_and(|db| db.get(Key::new(source, Kind::Memo).0).is_ok_and(|memo| memo.is_some()))
+        // Even opening it read-only would create a missing folder.
+        let db = folder.join("CURRENT").exists().then(|| DB::open_for_read_only(&Options::default(), folder, false));
+        db.and_then(Result::ok)
+            .is_some_and(|db| db.get(Key::new(source, Kind::Memo).0).is_ok_and(|memo| memo.is_some()))
     }
 
     /// What the source last asked to have remembered.
