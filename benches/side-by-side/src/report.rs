@@ -33,8 +33,8 @@ const TARGETS: &[(Case, Metric, Contender, Contender, f64)] = &[
     (Case::Latency, Metric::P99, Contender::Wakeline, Contender::Debezium, 0.5),
     (Case::Snapshot, Metric::Rate, Contender::Wakeline, Contender::Debezium, 6.0),
     (Case::Snapshot, Metric::PeakRss, Contender::Wakeline, Contender::Debezium, 0.1),
-    // Avro and pacing must cost nothing, and equal runs differ by about this much.
-    (Case::Bulk, Metric::Rate, Contender::AvroWakeline, Contender::Wakeline, 0.95),
+    (Case::Bulk, Metric::Rate, Contender::AvroWakeline, Contender::Wakeline, 1.0),
+    // Pacing must cost nothing, and equal runs differ by about this much.
     (Case::Remote, Metric::Rate, Contender::Wakeline, Contender::UnpacedWakeline, 0.95),
 ];
 
