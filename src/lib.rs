@@ -5,5 +5,6 @@ pub mod cli;
 pub mod config;
 pub mod format;
 pub mod registry;
+pub mod secret_command;
 pub mod sink;
 pub mod source;

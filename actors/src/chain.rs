@@ -87,7 +87,7 @@ impl SinkState {
         let connection = sink.sink.connection();
         let closing = connection.clone();
         scope.on_close(move || closing.close());
-        let share = slot.spec.memory / slot.spec.sinks.len();
+        let share = slot.spec.tuning().memory / slot.spec.sinks.len();
         Ok(Self {
             connection,
             ledger: Ledger::new(cursor),
@@ -106,7 +106,7 @@ impl SinkState {
 impl Chain {
     pub fn max_retained_log(&self) -> u64 {
         let servers_limit = self.live.lock().gauge.retention_limit;
-        self.spec.max_retained_log.min(servers_limit.map_or(u64::MAX, |limit| limit / 2))
+        self.spec.tuning().max_retained_log.min(servers_limit.map_or(u64::MAX, |limit| limit / 2))
     }
 
     pub fn retains_too_much(&self) -> bool {
@@ -140,7 +140,7 @@ impl Chain {
     pub async fn drain(&self) -> Result<(), Fault> {
         // A snapshot's last chunks enter only while the log still moves.
         let chunks = self.snapshotter.ask(snapshotter::Message::Drain);
-        let _ = tokio::time::timeout(self.spec.blocked_after / 2, chunks).await;
+        let _ = tokio::time::timeout(self.spec.tuning().blocked_after / 2, chunks).await;
         self.connector.send(connector::Message::StopReading);
         self.assembler.ask(assembler::Message::Drain).await?;
         self.connector.ask(connector::Message::Finish).await
@@ -172,7 +172,7 @@ async fn start(
 
     let owner = Owner { spec: spec.clone(), generation: generation.number };
     let stored = shared.coordinator.ask(|reply| recovery::Message::Resume(owner.clone(), reply)).await??;
-    let decision = slot.decision.lock().or(Decision::by_policy(spec.on_gap));
+    let decision = slot.decision.lock().or(Decision::by_policy(spec.tuning().on_gap));
     let wants_seam = spec.initial_snapshot || decision.is_some_and(|decision| decision.action == GapPolicy::Resnapshot);
     let resume = Resume { past_gap: decision.map(|decision| decision.from), wants_seam, ..stored };
     let mut session = spec.source.connect(resume).await?;
@@ -199,9 +199,9 @@ async fn start(
         tables: session.tables,
         sinks,
         log_end_at_start: session.log_end,
-        log_credits: Credits::new(spec.memory / 24),
-        replay_credits: Credits::new(spec.memory / 16),
-        snapshot_credits: Credits::new(spec.memory / 16),
+        log_credits: Credits::new(spec.tuning().memory / 24),
+        replay_credits: Credits::new(spec.tuning().memory / 16),
+        snapshot_credits: Credits::new(spec.tuning().memory / 16),
         connector: connector.address(),
         assembler: assembler.address(),
         snapshotter: snapshotter.address(),

@@ -76,10 +76,11 @@ async fn read(chain: Arc<Chain>, mut log: Box<dyn Log>, stopped: Arc<AtomicBool>
         let mut bytes = 0;
         let began = Instant::now();
         let items = probe.step(log.read()).await?;
-        let was_silent = silence > chain.spec.blocked_after;
+        let was_silent = silence > chain.spec.tuning().blocked_after;
         silence = if items.is_empty() { silence + began.elapsed() } else { Duration::ZERO };
-        if was_silent != (silence > chain.spec.blocked_after) {
-            let fault = Fault::transient(format!("the source has sent nothing for {:?}", chain.spec.blocked_after));
+        if was_silent != (silence > chain.spec.tuning().blocked_after) {
+            let fault =
+                Fault::transient(format!("the source has sent nothing for {:?}", chain.spec.tuning().blocked_after));
             chain.live.problem("reading the log", (!was_silent).then_some(fault));
         }
         for item in items {

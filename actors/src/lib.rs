@@ -26,5 +26,5 @@ pub use engine::{Engine, Refusal, SourceHandle};
 pub use fault::{Fault, FaultKind};
 pub use publisher::Release;
 pub use registry::{ChangeKind, ColumnChange, Compatibility, JudgedChange, OnIncompatible, Verdict, Version};
-pub use spec::{GapPolicy, SinkSpec, SourceSpec, SupervisionSpec};
+pub use spec::{GapPolicy, SinkSpec, SourceSpec, SupervisionSpec, Tunable, Tuning};
 pub use store::{Store, StoreLimits};

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use crate::format::{Format, Registrar};
@@ -24,22 +25,52 @@ pub struct SourceSpec {
     pub name: String,
     pub source: Arc<dyn Source>,
     pub sinks: Vec<SinkSpec>,
-    /// This source's share of the memory budget, in bytes.
-    pub memory: usize,
     /// Whether a sink gets the existing rows of each table that is new to it.
     pub initial_snapshot: bool,
     pub snapshot_threads: usize,
+    /// Whether values that an update did not log are read from the table.
+    pub fetch_unchanged: bool,
+    pub skip_operations: Vec<Operation>,
+    pub tuning: Tunable<Tuning>,
+}
+
+impl SourceSpec {
+    pub(crate) fn tuning(&self) -> Arc<Tuning> {
+        self.tuning.get()
+    }
+}
+
+/// What may change while a source runs.
+pub struct Tuning {
+    /// This source's share of the memory budget, in bytes.
+    pub memory: usize,
     /// Rows a second.
     pub snapshot_rate: Option<u64>,
     pub on_gap: GapPolicy,
     pub max_retained_log: u64,
     /// How long a change waits for a sink before the sink counts as blocked.
     pub blocked_after: Duration,
-    /// Whether values that an update did not log are read from the table.
-    pub fetch_unchanged: bool,
-    pub skip_operations: Vec<Operation>,
     pub compatibility: Box<dyn Fn(&TableName) -> Compatibility + Send + Sync>,
     pub on_incompatible: OnIncompatible,
+    /// For each sink, about how much is encoded and handed to it at a time.
+    pub batch_bytes: Vec<usize>,
+}
+
+/// A value that a reload replaces whole. Readers look it up each time, and keep no copy.
+pub struct Tunable<T>(RwLock<Arc<T>>);
+
+impl<T> Tunable<T> {
+    pub fn new(value: T) -> Self {
+        Self(RwLock::new(Arc::new(value)))
+    }
+
+    pub fn get(&self) -> Arc<T> {
+        self.0.read().clone()
+    }
+
+    pub fn set(&self, value: T) {
+        *self.0.write() = Arc::new(value);
+    }
 }
 
 pub type TopicNamer = Box<dyn Fn(&TableName) -> String + Send + Sync>;

@@ -3,38 +3,25 @@
 use std::path::Path;
 
 use wakeline_actors::Fault;
-use wakeline_actors::sink::Sink;
 
 use super::{Failure, terminal};
-use crate::config::{Config, Destination, RegistryConfig, check_writable};
+use crate::config::{Config, RegistryConfig, check_writable};
 use crate::registry::{builtin, external};
-use crate::sink::{file, kafka};
-use crate::source::{Finding, Severity, postgres};
+use crate::source::{Finding, Severity};
 
 pub async fn check(config: &Config, offline: bool) -> Result<(), Failure> {
     let mut errors = show("config", &[Severity::Ok.finding("is valid")]);
     if !offline {
-        errors += show("state", &[outcome(check_state(&config.state_dir), config.state_dir.display())]);
+        errors += show("state", &[Finding::usable(config.state_dir.display(), check_state(&config.state_dir))]);
         for source in &config.sources {
-            let findings = postgres::check::check(
-                &source.postgres,
-                source.initial_snapshot || source.fetch_unchanged,
-                wakeline_actors::Store::knows(&config.state_dir, source.name()),
-            )
-            .await;
+            let has_state = wakeline_actors::Store::knows(&config.state_dir, &source.name);
+            let findings = source.upstream.check(source.initial_snapshot || source.fetch_unchanged, has_state).await;
             errors += show(
-                &format!("source {}", source.name()),
+                &format!("source {}", source.name),
                 &findings.unwrap_or_else(|fault| vec![Severity::Error.finding(fault.message)]),
             );
             for sink in &source.sinks {
-                let finding = match &sink.destination {
-                    Destination::Kafka(settings) => {
-                        outcome(kafka::Kafka(settings.clone()).connection().probe().await, &settings.brokers)
-                    }
-                    Destination::File(path) => outcome(file::check(path), path.display()),
-                    Destination::Stdout => outcome(Ok(()), "stdout"),
-                };
-                errors += show(&format!("sink {}", sink.name), &[finding]);
+                errors += show(&format!("sink {}", sink.name), &sink.check().await);
             }
         }
         if let Some(registry) = &config.registry {
@@ -59,13 +46,6 @@ fn check_state(folder: &Path) -> Result<(), Fault> {
             folder.display()
         ))
     })
-}
-
-fn outcome(outcome: Result<(), Fault>, place: impl std::fmt::Display) -> Finding {
-    outcome.map_or_else(
-        |fault| Severity::Error.finding(fault.message),
-        |()| Severity::Ok.finding(format!("{place} can be used")),
-    )
 }
 
 /// Returns how many are errors.

@@ -3,18 +3,16 @@
 use wakeline_actors::Store;
 
 use super::{Failure, terminal};
-use crate::config::{Config, SourceConfig};
-use crate::source::postgres::Leftovers;
+use crate::config::Config;
 
 pub async fn drop(config: &Config, name: &str, confirmed: bool) -> Result<(), Failure> {
-    let source = config.sources.iter().find(|source| source.name() == name).ok_or_else(|| {
-        let names: Vec<_> = config.sources.iter().map(SourceConfig::name).collect();
+    let source = config.sources.iter().find(|source| source.name == name).ok_or_else(|| {
+        let names: Vec<_> = config.sources.iter().map(|source| &*source.name).collect();
         Failure::Usage(format!("the config has no such source; it has {}", names.join(", ")))
     })?;
     // Opening it also proves that the service is not running.
     let store = config.state_dir.exists().then(|| Store::open(&config.state_dir, config.store)).transpose()?;
-    let leftovers = Leftovers::find(&source.postgres).await?;
-    let mut doomed = leftovers.describe();
+    let mut doomed = source.upstream.leftovers().await?;
     if store.as_ref().map(|store| store.memo(name)).transpose()?.flatten().is_some() {
         doomed.push(format!("its positions, and any changes in its spool, in {}", config.state_dir.display()));
     }
@@ -30,10 +28,10 @@ pub async fn drop(config: &Config, name: &str, confirmed: bool) -> Result<(), Fa
             return Err(Failure::Runtime("nothing was removed. In a script, pass --yes".into()));
         }
     }
-    let left_for_owner = leftovers.remove().await?;
+    let left_for_owner = source.upstream.remove_leftovers().await?;
     store.map(|store| store.forget(name)).transpose()?;
     terminal::say(&match left_for_owner {
-        Some(statement) => format!("Removed, but for the publication. As its owner, run: {statement}"),
+        Some(rest) => format!("Removed, but for {rest}"),
         None => "Removed.".into(),
     });
     Ok(())

@@ -9,7 +9,7 @@ macro_rules! only_if {
     )*};
 }
 
-mod file;
+mod keys;
 mod parse;
 mod registry;
 mod sinks;
@@ -26,7 +26,7 @@ use std::time::Duration;
 use toml::Spanned;
 use wakeline_actors::{StoreLimits, SupervisionSpec};
 
-pub use file::{LogFormat, LogLevel};
+pub use keys::{LogFormat, LogLevel};
 pub use parse::nearest;
 pub use registry::RegistryConfig;
 pub use sinks::{Destination, SinkConfig};
@@ -126,7 +126,7 @@ fn listen_address(listen: &Option<Spanned<String>>, default: &str) -> Result<Spa
         .ok_or_else(|| Mistake::at(&listen, format!("write `listen` as an address and a port, like \"{default}\"")))
 }
 
-fn admin(admin: &file::Admin) -> Result<(SocketAddr, Option<String>), Mistake> {
+fn admin(admin: &keys::Admin) -> Result<(SocketAddr, Option<String>), Mistake> {
     let listen = listen_address(&admin.listen, DEFAULT_ADMIN)?;
     let address = *listen.get_ref();
     match &admin.token {
@@ -140,6 +140,10 @@ fn admin(admin: &file::Admin) -> Result<(SocketAddr, Option<String>), Mistake> {
         }
         token => Ok((address, token.as_ref().map(|token| token.get_ref().0.clone()))),
     }
+}
+
+fn value<T: Clone>(key: &Option<Spanned<T>>) -> Option<T> {
+    key.clone().map(Spanned::into_inner)
 }
 
 /// Names go into URLs, topics, slots and the state's keys.

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::file::File;
+use super::keys::File;
 
 /// A fault in the config, and where it is.
 #[derive(Debug)]

@@ -10,7 +10,7 @@ use ureq::tls::{Certificate, PemItem};
 
 use super::parse::Mistake;
 use super::values::Secret;
-use super::{Destination, SourceConfig, TOPIC_RULE, file, listen_address};
+use super::{Destination, SourceConfig, TOPIC_RULE, keys, listen_address};
 use crate::format::topic;
 use crate::registry::{builtin, external};
 
@@ -24,7 +24,7 @@ pub enum RegistryConfig {
 
 /// The section is checked even if no sink needs it.
 pub fn resolve(
-    section: &file::Registry,
+    section: &keys::Registry,
     sources: &[SourceConfig],
     base: &Path,
 ) -> Result<Option<RegistryConfig>, Mistake> {
@@ -36,7 +36,7 @@ pub fn resolve(
     Ok(is_needed.then_some(RegistryConfig::External(settings)))
 }
 
-fn built_in(section: &file::Registry, sources: &[SourceConfig]) -> Result<Option<builtin::Settings>, Mistake> {
+fn built_in(section: &keys::Registry, sources: &[SourceConfig]) -> Result<Option<builtin::Settings>, Mistake> {
     let listen = listen_address(&section.listen, DEFAULT_LISTEN)?.into_inner();
     if let Some(topic) = section.topic.as_ref().filter(|topic| !topic::is_valid(topic.get_ref())) {
         return Err(Mistake::at(topic, TOPIC_RULE));
@@ -67,7 +67,7 @@ fn broker_set(brokers: &str) -> BTreeSet<&str> {
     brokers.split(',').map(str::trim).collect()
 }
 
-fn external(section: &file::Registry, url: &Spanned<Secret>, base: &Path) -> Result<external::Settings, Mistake> {
+fn external(section: &keys::Registry, url: &Spanned<Secret>, base: &Path) -> Result<external::Settings, Mistake> {
     let (address, user_info) = split_url(url.get_ref().0.trim()).ok_or_else(|| {
         Mistake::at(
             url,

@@ -4,8 +4,7 @@ const MINIMAL: &str =
     "[sources.shop]\nurl = \"postgres://cdc@db/shop\"\n[sinks.events]\ntype = \"kafka\"\nbrokers = \"k:9092\"\n";
 
 fn load(text: &str) -> Result<Config, Mistake> {
-    let environment = |name: &str| (name == "PASSWORD").then(|| "a\"b\nslot = '${OTHER}'".to_owned());
-    Config::from_text(text, Path::new("/etc/wakeline"), &environment)
+    Config::from_text(text, Path::new("/etc/wakeline"), &|_| None)
 }
 
 fn with_source(lines: &str) -> String {
@@ -22,7 +21,6 @@ fn only_the_addresses_are_required() {
     assert_eq!((config.state_dir, config.store.memory_budget), ("/etc/wakeline/state".into(), 64 << 20));
     assert_eq!(config.listen.to_string(), "127.0.0.1:8686");
     let source = &config.sources[0];
-    assert_eq!((&*source.postgres.slot, &*source.postgres.publication), ("wakeline_shop", "wakeline_shop"));
     assert!(source.initial_snapshot && source.fetch_unchanged);
 }
 
@@ -34,18 +32,9 @@ fn a_file_saved_on_windows_reads_like_a_clean_one() {
 }
 
 #[test]
-fn a_variable_stays_text() {
-    let source = |line| load(&with_source(line)).unwrap().sources.remove(0).postgres;
-    let settings = source("password = \"<${PASSWORD}>\"");
-    assert_eq!(settings.conninfo.password.as_deref(), Some("<a\"b\nslot = '${OTHER}'>"));
-    assert_eq!(settings.slot, "wakeline_shop");
-    assert_eq!(source("password = \"${UNSET:-x}$${kept}\"").conninfo.password.as_deref(), Some("x${kept}"));
-    assert!(mistake(&with_source("password = \"${UNSET}\"")).contains("UNSET is not set"));
-}
-
-#[test]
 fn mistakes_name_their_remedy() {
     for (text, expected) in [
+        (with_source("password = \"${UNSET}\""), "UNSET is not set"),
         (with_source("tabels = []"), "did you mean `tables`?"),
         (with_source("on_gap = \"resnapshop\""), "Did you mean \"resnapshot\"?"),
         (with_source("max_retained_log = 4"), "like \"64MiB\""),

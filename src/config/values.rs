@@ -5,10 +5,12 @@ use std::fmt;
 use std::time::Duration;
 
 use serde::de::{DeserializeOwned, Error, IntoDeserializer};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+pub const REDACTED: &str = "<redacted>";
 
 /// One of an enum's kebab-case names, in any letter case.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Choice<T>(pub T);
 
 impl<'de, T: DeserializeOwned> Deserialize<'de> for Choice<T> {
@@ -28,9 +30,15 @@ impl<'de> Deserialize<'de> for Secret {
     }
 }
 
+impl Serialize for Secret {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(REDACTED)
+    }
+}
+
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("<secret>")
+        f.write_str(REDACTED)
     }
 }
 
@@ -44,6 +52,12 @@ impl<'de> Deserialize<'de> for Size {
         let size = text.and_then(|text| text.trim().parse::<bytesize::ByteSize>().ok());
         size.map(|size| Self(size.as_u64()))
             .ok_or_else(|| D::Error::custom("write a size with its unit, between quotes, like \"64MiB\""))
+    }
+}
+
+impl Serialize for Size {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&bytesize::ByteSize(self.0).display().iec())
     }
 }
 
@@ -62,8 +76,33 @@ impl<'de> Deserialize<'de> for Time {
     }
 }
 
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&humantime::format_duration(self.0))
+    }
+}
+
+/// A program and its arguments, any of which may be a secret.
+#[derive(Clone, PartialEq)]
+pub struct CommandLine(pub Vec<String>);
+
+impl<'de> Deserialize<'de> for CommandLine {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let words = Vec::<String>::deserialize(deserializer).ok();
+        words.filter(|words| words.first().is_some_and(|program| !program.is_empty())).map(Self).ok_or_else(|| {
+            D::Error::custom("write the program and its arguments as a list, like [\"cat\", \"token\"], or [\"sh\", \"-c\", \"…\"] for a shell")
+        })
+    }
+}
+
+impl Serialize for CommandLine {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(REDACTED)
+    }
+}
+
 /// Text, or a list that is joined with commas.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct CommaList(pub String);
 
 impl<'de> Deserialize<'de> for CommaList {
@@ -102,5 +141,18 @@ impl<'de> Deserialize<'de> for Dotted {
             }
         }
         Ok(Self(flat))
+    }
+}
+
+impl Serialize for Dotted {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        // librdkafka's secrets all have one of these prefixes. The few settings that are listed here are not secret.
+        let is_secret = |name: &str| {
+            (name.starts_with("sasl.") || name.starts_with("ssl."))
+                && !matches!(name, "sasl.mechanism" | "sasl.mechanisms")
+                && !name.ends_with(".location")
+        };
+        serializer
+            .collect_map(self.0.iter().map(|(name, value)| (name, if is_secret(name) { REDACTED } else { value })))
     }
 }

@@ -3,13 +3,69 @@
 pub mod postgres;
 mod selection;
 
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use wakeline_actors::Fault;
+use wakeline_actors::source::Source;
+
 pub use selection::TableSelection;
+
+/// A source's settings, and what the commands do with them. Each kind of source has one implementation.
+#[async_trait(?Send)]
+pub trait Upstream: Send + Sync {
+    /// What the engine reads.
+    fn source(self: Arc<Self>) -> Arc<dyn Source>;
+
+    /// Debezium's name for this kind of source.
+    fn connector(&self) -> &'static str;
+
+    fn database(&self) -> &str;
+
+    /// Its URL, without any secret.
+    fn address(&self) -> String;
+
+    fn claim(&self) -> Option<Claim> {
+        None
+    }
+
+    /// Changes nothing. `reads_tables` says whether snapshots or fetches are on.
+    async fn check(&self, reads_tables: bool, has_state: bool) -> Result<Vec<Finding>, Fault>;
+
+    /// What `drop` would remove, beside the engine's state.
+    async fn leftovers(&self) -> Result<Vec<String>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// Returns what it may not remove, and who can.
+    async fn remove_leftovers(&self) -> Result<Option<String>, Fault> {
+        Ok(None)
+    }
+}
+
+/// What a source occupies on its server, so that no other source can.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    /// Like "the slot shop on db:5432".
+    pub place: String,
+    /// If it makes the server keep its log while nobody reads it: the statement that removes it.
+    pub removal: Option<String>,
+}
 
 /// What `check` found out, and the exact statement or setting that mends it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
     pub severity: Severity,
     pub text: String,
+}
+
+impl Finding {
+    pub fn usable(place: impl std::fmt::Display, outcome: Result<(), Fault>) -> Self {
+        match outcome {
+            Ok(()) => Severity::Ok.finding(format!("{place} can be used")),
+            Err(fault) => Severity::Error.finding(fault.message),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -74,7 +74,7 @@ impl Fetcher {
                     fetched.extend(indexes.into_iter().zip(rows));
                 }
                 Fetched::NotYet(reason) => {
-                    if self.waiting_since.get_or_insert(began).elapsed() > chain.spec.blocked_after {
+                    if self.waiting_since.get_or_insert(began).elapsed() > chain.spec.tuning().blocked_after {
                         chain.live.problem(PROBLEM, Some(Fault::transient(reason)));
                     }
                     // It may have run out of time.

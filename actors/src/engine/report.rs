@@ -44,7 +44,7 @@ fn problems(chain: &Chain) -> Vec<Fault> {
     let mut problems: Vec<_> = figures.problems.values().cloned().collect();
     for (sink, state) in chain.spec.sinks.iter().zip(&chain.sinks) {
         if state.blocked_publishers.load(Relaxed) > 0 && !state.unreachable.load(Relaxed) {
-            let waited = chain.spec.blocked_after;
+            let waited = chain.spec.tuning().blocked_after;
             problems.push(Fault::transient(format!("sink {}: changes have waited over {waited:?} for it", sink.name)));
         }
     }

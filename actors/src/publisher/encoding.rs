@@ -11,8 +11,6 @@ use crate::format::{Encoder, Records, Undeliverable};
 use crate::model::{Cell, Event, Operation, Table, TableName, now_us};
 use crate::sink::Outlet;
 
-const PIECE_BYTES: usize = 128 * 1024;
-
 struct TableMetrics {
     labels: [(&'static str, String); 3],
     events: [OnceLock<Counter>; Operation::ALL.len()],
@@ -72,15 +70,15 @@ impl Encoders {
 
     pub fn encode(&mut self, task: &Task, outlet: &dyn Outlet) -> (Records, Tally, Option<Stop>) {
         let (mut records, mut tally) = (Records { now_us: now_us(), ..Records::default() }, Tally::default());
-        let mut events = task.unsent().peekable();
-        let expected_rows = events.size_hint().0.min(PIECE_BYTES / self.bytes_per_row.max(64) + 2);
-        records.bytes.reserve((expected_rows * (self.bytes_per_row + self.bytes_per_row / 16)).min(2 * PIECE_BYTES));
+        let (mut events, piece_bytes) = (task.unsent().peekable(), self.spec.tuning().batch_bytes[self.sink]);
+        let expected_rows = events.size_hint().0.min(piece_bytes / self.bytes_per_row.max(64) + 2);
+        records.bytes.reserve((expected_rows * (self.bytes_per_row + self.bytes_per_row / 16)).min(2 * piece_bytes));
         records.records.reserve(expected_rows);
         let first = events.peek().map(|event| event.transaction());
         tally.oldest_commit_time_us = first.filter(|first| !first.synthetic).map(|first| first.commit_time_us);
 
         let mut stop = None;
-        while let Some(&first) = events.peek().filter(|_| stop.is_none() && records.bytes.len() < PIECE_BYTES) {
+        while let Some(&first) = events.peek().filter(|_| stop.is_none() && records.bytes.len() < piece_bytes) {
             let table = first.table();
             let is_current = |compiled: &&mut Compiled| Arc::ptr_eq(&compiled.table, table) || compiled.table == *table;
             let Some(compiled) = self.tables.get_mut(&table.name).filter(is_current) else {
@@ -90,7 +88,7 @@ impl Encoders {
             records.topics.push((records.records.len(), compiled.topic.clone()));
             let mut counts = [0; Operation::ALL.len()];
             while stop.is_none()
-                && records.bytes.len() < PIECE_BYTES
+                && records.bytes.len() < piece_bytes
                 && let Some(event) = events.next_if(|event| event.change.table == first.change.table)
             {
                 stop = encode_one(&mut *compiled.encoder, event, outlet, &mut records).err().map(|obstacle| {

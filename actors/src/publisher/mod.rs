@@ -371,7 +371,7 @@ impl Publisher {
     async fn spool_if_due(&mut self) -> Result<(), Fault> {
         self.spooling &= self.blocked || !self.unloaded.is_empty();
         let Some(oldest) = self.started.iter().chain(&self.waiting).find_map(Task::arrived) else { return Ok(()) };
-        let is_late = self.spooling || oldest.elapsed() > self.chain.spec.blocked_after;
+        let is_late = self.spooling || oldest.elapsed() > self.chain.spec.tuning().blocked_after;
         let is_due = (is_late && (self.holds_others_up(oldest) || self.chain.retains_too_much()))
             || (self.draining && (self.in_trouble() || !self.unloaded.is_empty()));
         if !is_due || !self.chain.has_disk_room() {
@@ -417,7 +417,8 @@ impl Publisher {
             self.opener.succeed();
         }
         self.unanswered_since = has_work.then(|| self.unanswered_since.unwrap_or_else(Instant::now));
-        let blocked = self.unanswered_since.is_some_and(|since| since.elapsed() > self.chain.spec.blocked_after);
+        let blocked =
+            self.unanswered_since.is_some_and(|since| since.elapsed() > self.chain.spec.tuning().blocked_after);
         if blocked != std::mem::replace(&mut self.blocked, blocked) {
             let count = &self.state().blocked_publishers;
             let _ = if blocked { count.fetch_add(1, Relaxed) } else { count.fetch_sub(1, Relaxed) };

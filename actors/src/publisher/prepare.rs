@@ -37,7 +37,7 @@ pub(super) async fn prepare(chain: &Chain, sink: usize, table: &Arc<Table>, rela
     };
     chain.live.problem(&subject, None);
     match prepared {
-        Prepared::Held(kind, cause) if chain.spec.on_incompatible == OnIncompatible::Halt => {
+        Prepared::Held(kind, cause) if chain.spec.tuning().on_incompatible == OnIncompatible::Halt => {
             let remedy =
                 if kind == HoldKind::Schema { ". To go on, accept it with `wakeline schema accept`" } else { "" };
             Err(Fault::definite(format!("{}: {cause}{remedy}", table.name)))

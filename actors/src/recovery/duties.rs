@@ -93,7 +93,8 @@ impl<'a> Planner<'a> {
             let (new_to, replaced) = self.learn(table)?;
             let has_gap = survey.gaps.iter().any(|(name, _)| *name == table.name);
             // After a gap in the whole log, every table of another server would look replaced.
-            let is_settled = (replaced && log_gap.is_some()) || (has_gap && self.spec.on_gap == GapPolicy::Resnapshot);
+            let is_settled =
+                (replaced && log_gap.is_some()) || (has_gap && self.spec.tuning().on_gap == GapPolicy::Resnapshot);
             if resnapshot_all {
                 self.settle_table_gap(&table.name, GapPolicy::Resnapshot);
             } else if !new_to.is_empty() && !is_settled && (self.spec.initial_snapshot || table.missed_changes) {
@@ -101,12 +102,12 @@ impl<'a> Planner<'a> {
             }
         }
         for (table, reason) in survey.gaps.iter().filter(|_| !resnapshot_all) {
-            self.announce(Some(table), reason, self.spec.on_gap);
-            if self.spec.on_gap == GapPolicy::Halt {
+            self.announce(Some(table), reason, self.spec.tuning().on_gap);
+            if self.spec.tuning().on_gap == GapPolicy::Halt {
                 self.writes.put(self.gap_key(table), &(table, reason));
                 self.duties.table_gaps.insert(table.clone(), reason.clone());
             } else {
-                self.settle_table_gap(table, self.spec.on_gap);
+                self.settle_table_gap(table, self.spec.tuning().on_gap);
             }
         }
         for (table, part) in &survey.refills {

@@ -104,7 +104,7 @@ impl Verdict {
 
 /// Judges the step from `old` to `new` for these sinks, whose formats may object too.
 pub(crate) fn judge(spec: &SourceSpec, sinks: std::ops::Range<usize>, old: &Table, new: &Table) -> Verdict {
-    let compatibility = (spec.compatibility)(&new.name);
+    let compatibility = (spec.tuning().compatibility)(&new.name);
     let (formats, pinned) = (spec.sinks[sinks].iter().map(|sink| &sink.format), pin_key(new, &key_of(old)));
     let mut changes = diff(old, new, |from, to| spec.source.widens(from, to));
     let key_text = |table: &Table| {
@@ -142,8 +142,13 @@ pub(crate) fn judge(spec: &SourceSpec, sinks: std::ops::Range<usize>, old: &Tabl
     };
     let changes: Vec<_> = changes.into_iter().map(judged).collect();
     let compatible = changes.iter().all(|judged| judged.compatible);
-    let mut verdict =
-        Verdict { compatibility, compatible, on_incompatible: spec.on_incompatible, changes, may_have_altered };
+    let mut verdict = Verdict {
+        compatibility,
+        compatible,
+        on_incompatible: spec.tuning().on_incompatible,
+        changes,
+        may_have_altered,
+    };
     // Going on would scatter a row's history over two keys, and two partitions.
     if verdict.changes_key() && verdict.on_incompatible == OnIncompatible::Announce {
         verdict.on_incompatible = OnIncompatible::Hold;

@@ -50,7 +50,7 @@ struct Size {
 impl<'a> Chunks<'a> {
     pub fn new(run: &'a Run, plan: &'a dyn Plan, job: Job, settled: Option<Arc<dyn Visibility>>) -> Self {
         let unclaimed = job.unread().map(|(part, units)| (part.clone(), units.clone())).collect();
-        let units_per_chunk = if run.chain().spec.snapshot_rate.is_some() { 1 } else { FIRST_UNITS };
+        let units_per_chunk = if run.chain().spec.tuning().snapshot_rate.is_some() { 1 } else { FIRST_UNITS };
         let seen = settled.map(|latest| Seen { latest, under_way: BTreeMap::new() });
         Self { run, plan, state: RefCell::new(State { job, unclaimed, units_per_chunk, seen, interrupted: false }) }
     }
@@ -149,7 +149,7 @@ impl<'a> Chunks<'a> {
         let (run, state) = (self.run, &mut *self.state.borrow_mut());
         let length = units.end - units.start;
         let mut next_length = length * CHUNK_BYTES / size.bytes.max(1);
-        if let Some(rate) = run.chain().spec.snapshot_rate {
+        if let Some(rate) = run.chain().spec.tuning().snapshot_rate {
             next_length = next_length.min(length * rate / 4 / size.rows.max(1));
             let mut next_read = run.desk.next_read.lock();
             *next_read = began.max(*next_read) + Duration::from_secs_f64(size.rows as f64 / rate as f64);

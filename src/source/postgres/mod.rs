@@ -11,6 +11,7 @@ mod slot;
 mod stream;
 mod survey;
 mod tables;
+mod upstream;
 mod visibility;
 mod wire;
 
@@ -24,10 +25,7 @@ use wakeline_actors::source::{Resume, Session, Source};
 
 pub use wire::ConnInfo;
 
-use self::catalog::Inventory;
 use self::lsn::Lsn;
-use self::slot::Slot;
-use self::wire::{Pool, quote_name};
 use super::TableSelection;
 
 pub struct Settings {
@@ -92,46 +90,5 @@ impl Source for Postgres {
 
     fn parse_position(&self, text: &str) -> Result<u64, Fault> {
         text.parse().map(|Lsn(position)| position)
-    }
-}
-
-/// What `drop` would remove from the server.
-pub struct Leftovers<'a> {
-    settings: &'a Settings,
-    pool: Arc<Pool>,
-    has_slot: bool,
-    /// One that someone else made stays.
-    has_publication: bool,
-}
-
-impl<'a> Leftovers<'a> {
-    pub async fn find(settings: &'a Settings) -> Result<Self, Fault> {
-        let pool = Pool::open(&settings.conninfo).await?;
-        let mut connection = pool.get().await?;
-        let has_slot = Slot::find_idle(&mut connection, &settings.slot, 0).await?.is_some();
-        let inventory = Inventory::load(&mut connection, &settings.publication).await?;
-        let has_publication = inventory.publication.is_some() && settings.manages(&inventory);
-        Ok(Self { settings, pool, has_slot, has_publication })
-    }
-
-    pub fn describe(&self) -> Vec<String> {
-        let (Settings { slot, publication, .. }, host) = (self.settings, &self.pool.host);
-        let slot = self.has_slot.then(|| format!("the slot {slot} on {host}"));
-        slot.into_iter()
-            .chain(self.has_publication.then(|| format!("the publication {publication} on {host}")))
-            .collect()
-    }
-
-    /// Returns the statement that is left for the publication's owner, if that is not us.
-    pub async fn remove(self) -> Result<Option<String>, Fault> {
-        let mut connection = self.pool.get().await?;
-        if self.has_slot {
-            slot::drop_slot(&mut connection, &self.settings.slot).await?;
-        }
-        let sql = format!("DROP PUBLICATION {};", quote_name(&self.settings.publication));
-        match if self.has_publication { connection.rows(&sql).await.err() } else { None } {
-            Some(error) if error.is(&[wire::code::INSUFFICIENT_PRIVILEGE, wire::code::READ_ONLY]) => Ok(Some(sql)),
-            error => error.map_or(Ok(None), |error| Err(error.into())),
-        }
     }
 }

@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
+use crate::secret_command::SecretCommand;
+
 const KEYS: &str = "host hostaddr port dbname user password options application_name connect_timeout client_encoding \
                     sslmode sslrootcert sslcert sslkey sslpassword channel_binding target_session_attrs";
 
@@ -64,6 +66,8 @@ pub struct ConnInfo {
     pub database: String,
     pub user: String,
     pub password: Option<String>,
+    /// Outranks `password`.
+    pub password_command: Option<SecretCommand>,
     pub options: Option<String>,
     pub application_name: String,
     pub connect_timeout: Duration,
@@ -123,6 +127,7 @@ impl ConnInfo {
             database: pairs.get("dbname").unwrap_or(&user).clone(),
             user,
             password: pairs.get("password").cloned(),
+            password_command: None,
             options: pairs.get("options").cloned(),
             application_name: pairs.get("application_name").map_or("wakeline", String::as_str).to_owned(),
             connect_timeout: Duration::from_secs(

@@ -71,6 +71,14 @@ impl Connection {
     }
 
     pub async fn to(info: &ConnInfo, host: &Host, mode: Mode) -> Result<Self, Fault> {
+        let fresh;
+        let info = match &info.password_command {
+            Some(command) => {
+                fresh = ConnInfo { password: Some(command.run().await?), ..info.clone() };
+                &fresh
+            }
+            None => info,
+        };
         let attempts = async {
             let wants_tls = info.ssl_mode >= SslMode::Prefer;
             let first = attempt(info, host, mode, wants_tls).await;
@@ -97,6 +105,12 @@ fn explain(info: &ConnInfo, error: Error) -> Fault {
     let role = quote_name(&info.user);
     match &error {
         Error::Server { code, .. } => match code.as_str() {
+            // The next token may be a better one.
+            code::INVALID_PASSWORD | code::INVALID_AUTHORIZATION if info.password_command.is_some() => {
+                Fault::transient(format!(
+                    "{error}. Check what `password_command` prints, and the role's right to use it"
+                ))
+            }
             code::INVALID_PASSWORD => {
                 Fault::definite(format!("{error}. Correct the source's `password` or the one in its `url`"))
             }

@@ -1,5 +1,7 @@
 //! A `[sinks.NAME]` section, and what the engine is given for it.
 
+mod kafka;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -8,17 +10,18 @@ use wakeline_actors::SinkSpec;
 use wakeline_actors::format::Format;
 use wakeline_actors::sink::Sink;
 
-use super::file::{self, Compression, Encoding, FormatName, SinkKind};
+use super::keys::sink::{self as keys, Encoding, FormatName, SinkKind};
 use super::parse::Mistake;
-use super::{SourceConfig, TOPIC_RULE, check_name};
+use super::{SourceConfig, TOPIC_RULE, check_name, value};
 use crate::format::avro::{DebeziumAvro, NativeAvro};
 use crate::format::debezium::{self, Debezium, SourceInfo};
 use crate::format::native::Native;
 use crate::format::topic;
-use crate::sink::{self, kafka};
+use crate::sink;
+use crate::source::Finding;
 
 pub enum Destination {
-    Kafka(kafka::Settings),
+    Kafka(sink::kafka::Settings),
     File(PathBuf),
     Stdout,
 }
@@ -27,6 +30,7 @@ pub struct SinkConfig {
     pub name: String,
     pub destination: Destination,
     pub is_avro: bool,
+    pub(super) batch_bytes: usize,
     topic_prefix: String,
     pub(super) topics: BTreeMap<String, String>,
     /// `None` is the native format.
@@ -34,17 +38,28 @@ pub struct SinkConfig {
 }
 
 impl SinkConfig {
+    /// What `check` says of it.
+    pub async fn check(&self) -> Vec<Finding> {
+        vec![match &self.destination {
+            Destination::Kafka(settings) => {
+                Finding::usable(&settings.brokers, sink::kafka::Kafka(settings.clone()).connection().probe().await)
+            }
+            Destination::File(path) => Finding::usable(path.display(), sink::file::check(path)),
+            Destination::Stdout => Finding::usable("stdout", Ok(())),
+        }]
+    }
+
     pub fn spec(&self, source: &SourceConfig) -> SinkSpec {
         let sink: Box<dyn Sink> = match &self.destination {
-            Destination::Kafka(settings) => Box::new(kafka::Kafka(settings.clone())),
+            Destination::Kafka(settings) => Box::new(sink::kafka::Kafka(settings.clone())),
             Destination::File(path) => Box::new(sink::file::sink(path.clone())),
             Destination::Stdout => Box::new(sink::stdout::sink()),
         };
         let (prefix, topics) = (self.topic_prefix.clone(), self.topics.clone());
         let origin = SourceInfo {
-            connector: "postgresql",
+            connector: source.upstream.connector(),
             name: prefix.clone(),
-            database: source.postgres.conninfo.database.clone(),
+            database: source.upstream.database().to_owned(),
         };
         let format: Box<dyn Format> = match &self.debezium {
             Some(options) if self.is_avro => Box::new(DebeziumAvro::new(options.clone(), origin)),
@@ -64,24 +79,24 @@ impl SinkConfig {
 
 /// Gives each source its sinks.
 pub fn attach(
-    sections: &BTreeMap<Spanned<String>, file::Sink>,
+    sections: &BTreeMap<Spanned<String>, keys::Sink>,
     sources: &mut [SourceConfig],
     base: &Path,
 ) -> Result<(), Mistake> {
-    let names = sources.iter().map(SourceConfig::name).collect::<Vec<_>>().join(", ");
+    let names = sources.iter().map(|source| &*source.name).collect::<Vec<_>>().join(", ");
     for (name, section) in sections {
         check_name(name)?;
         let index = match &section.source {
             None if sources.len() == 1 => 0,
             None => return Err(Mistake::at(name, format!("this sink needs `source`, one of {names}"))),
             Some(wanted) => {
-                let index = sources.iter().position(|source| source.name() == wanted.get_ref());
+                let index = sources.iter().position(|source| source.name == *wanted.get_ref());
                 index.ok_or_else(|| Mistake::at(wanted, format!("there is no such source; the sources are {names}")))?
             }
         };
-        let sink = resolve(name, section, sources[index].name(), base)?;
+        let sink = resolve(name, section, &sources[index].name, base)?;
         if let Some(other) = sources.iter().flat_map(|source| &source.sinks).find(|other| collide(other, &sink)) {
-            let remedy = if section.kind.0 == SinkKind::File { "path" } else { "topic_prefix" };
+            let remedy = if section.r#type.0 == SinkKind::File { "path" } else { "topic_prefix" };
             return Err(Mistake::at(
                 name,
                 format!("this sink would write over {}. Give it its own `{remedy}`", other.name),
@@ -92,7 +107,7 @@ pub fn attach(
     match sources.iter().find(|source| source.sinks.is_empty()) {
         Some(source) => Err(Mistake::anywhere(format!(
             "the source {} has no sink. Add a [sinks.NAME] section; type = \"stdout\" is the simplest",
-            source.name()
+            source.name
         ))),
         None => Ok(()),
     }
@@ -108,8 +123,8 @@ fn collide(a: &SinkConfig, b: &SinkConfig) -> bool {
     }
 }
 
-fn resolve(name: &Spanned<String>, section: &file::Sink, source: &str, base: &Path) -> Result<SinkConfig, Mistake> {
-    let (kind, is_debezium) = (section.kind.0, section.format.0 == FormatName::Debezium);
+fn resolve(name: &Spanned<String>, section: &keys::Sink, source: &str, base: &Path) -> Result<SinkConfig, Mistake> {
+    let (kind, is_debezium) = (section.r#type.0, section.format.0 == FormatName::Debezium);
     only_if!(section, kind == SinkKind::File, "type = \"file\"": path);
     only_if!(section, kind == SinkKind::Kafka, "type = \"kafka\"": brokers partitions replication_factor topic_config compression max_record_size properties);
     only_if!(section, is_debezium, "format = \"debezium\"": include_schema decimals times binary tombstones);
@@ -129,7 +144,7 @@ fn resolve(name: &Spanned<String>, section: &file::Sink, source: &str, base: &Pa
         return Err(Mistake::at(topics, TOPIC_RULE));
     }
     let destination = match kind {
-        SinkKind::Kafka => Destination::Kafka(kafka_settings(name, section)?),
+        SinkKind::Kafka => Destination::Kafka(kafka::settings(name, section)?),
         SinkKind::File => Destination::File(
             base.join(value(&section.path).ok_or_else(|| Mistake::at(name, "a file sink needs `path`"))?),
         ),
@@ -144,33 +159,9 @@ fn resolve(name: &Spanned<String>, section: &file::Sink, source: &str, base: &Pa
     });
     let (topic_prefix, topics) =
         (value(&section.topic_prefix).unwrap_or(source.to_owned()), value(&section.topics).unwrap_or_default().0);
-    Ok(SinkConfig { name: name.get_ref().clone(), destination, is_avro, topic_prefix, topics, debezium })
-}
-
-fn kafka_settings(name: &Spanned<String>, section: &file::Sink) -> Result<kafka::Settings, Mistake> {
-    let brokers = value(&section.brokers).map(|brokers| brokers.0).filter(|brokers| !brokers.trim().is_empty());
-    if let Some(properties) = &section.properties
-        && let Some(reason) = properties.get_ref().0.iter().find_map(|(key, value)| kafka::refuse_property(key, value))
-    {
-        return Err(Mistake::at(properties, reason));
+    if let Some(size) = section.batch_size.as_ref().filter(|size| !(1 << 10..=16 << 20).contains(&size.get_ref().0)) {
+        return Err(Mistake::at(size, "`batch_size` is from 1KiB to 16MiB"));
     }
-    Ok(kafka::Settings {
-        brokers: brokers.ok_or_else(|| Mistake::at(name, "a Kafka sink needs `brokers`, like \"localhost:9092\""))?,
-        compression: match value(&section.compression).unwrap_or_default().0 {
-            Compression::Lz4 => "lz4",
-            Compression::None => "none",
-            Compression::Gzip => "gzip",
-            Compression::Snappy => "snappy",
-            Compression::Zstd => "zstd",
-        },
-        partitions: value(&section.partitions).map(|count| count.get().into()),
-        replication_factor: value(&section.replication_factor).map(|count| count.get().into()),
-        topic_config: value(&section.topic_config).unwrap_or_default().0,
-        max_record_bytes: value(&section.max_record_size).map(|size| size.0 as usize),
-        properties: value(&section.properties).unwrap_or_default().0,
-    })
-}
-
-fn value<T: Clone>(key: &Option<Spanned<T>>) -> Option<T> {
-    key.clone().map(Spanned::into_inner)
+    let batch_bytes = value(&section.batch_size).map_or(128 << 10, |size| size.0 as usize);
+    Ok(SinkConfig { name: name.get_ref().clone(), destination, is_avro, batch_bytes, topic_prefix, topics, debezium })
 }

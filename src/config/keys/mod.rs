@@ -1,0 +1,117 @@
+//! The config file's keys. Their comments are the reference: `docs/configuration.md` is generated from them, and a last
+//! line `Default: …` fills its second column. Serialising a section shows it with its secrets redacted.
+
+/// Declares an enum of choices. The first is the default.
+macro_rules! choices {
+    ($($name:ident { $default:ident $(, $other:ident)* })*) => {$(
+        #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize, clap::ValueEnum)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum $name { #[default] $default $(, $other)* }
+    )*};
+}
+
+pub mod sink;
+pub mod source;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use super::values::{Choice, Secret, Size, Time};
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFieldsOpt))]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    /// Cursors, schema versions, open transactions and the spool. One process at a time. It holds rows, so it is
+    /// created private.
+    /// Default: `"state"`
+    pub state_dir: Option<PathBuf>,
+    /// Bounds buffered changes, shared equally among the sources. A row that is larger passes alone.
+    /// Default: `"64MiB"`
+    pub memory_budget: Option<Spanned<Size>>,
+    /// With less free under `state_dir`, nothing more is spooled and reading stops.
+    /// Default: `"256MiB"`
+    pub min_free_disk: Option<Size>,
+    /// How long a stop, a restart or a reload waits for the sinks.
+    /// Default: `"25s"`
+    pub shutdown_timeout: Option<Time>,
+    #[serde(default)]
+    pub log: Log,
+    #[serde(default)]
+    pub admin: Admin,
+    #[serde(default)]
+    pub registry: Registry,
+    #[serde(default)]
+    pub supervision: Supervision,
+    #[serde(default)]
+    pub sources: BTreeMap<Spanned<String>, source::Source>,
+    #[serde(default)]
+    pub sinks: BTreeMap<Spanned<String>, sink::Sink>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFieldsOpt))]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    /// `error`, `warn`, `info` or `debug`. Debug includes librdkafka's messages.
+    /// Default: `"info"`
+    pub level: Choice<LogLevel>,
+    /// Or `json`. `run --log-format` overrides it.
+    /// Default: `"text"`
+    pub format: Choice<LogFormat>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFieldsOpt))]
+#[serde(deny_unknown_fields)]
+pub struct Admin {
+    /// The [admin API](api.md). Any other than a loopback address needs `token`.
+    /// Default: `"127.0.0.1:8686"`
+    pub listen: Option<Spanned<String>>,
+    /// Required of every request but health and metrics.
+    pub token: Option<Spanned<Secret>>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFieldsOpt))]
+#[serde(deny_unknown_fields)]
+pub struct Registry {
+    /// Where the [built-in registry](registry.md) listens, once a sink uses Avro.
+    /// Default: `"127.0.0.1:8081"`
+    pub listen: Option<Spanned<String>>,
+    /// The Kafka topic that holds its schemas.
+    /// Default: `"_wakeline_schemas"`
+    pub topic: Option<Spanned<String>>,
+    /// An external registry, in place of the built-in one.
+    pub url: Option<Spanned<Secret>>,
+    /// Its login.
+    pub username: Option<Spanned<Secret>>,
+    /// Its login's password.
+    pub password: Option<Spanned<Secret>>,
+    /// The authorities to trust for it, as PEM.
+    /// Default: the system's
+    pub ca_file: Option<Spanned<PathBuf>>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFieldsOpt))]
+#[serde(deny_unknown_fields)]
+pub struct Supervision {
+    /// How long a change may wait before its sink counts as blocked, or the source as silent.
+    /// Default: `"10s"`
+    pub blocked_after: Option<Time>,
+    /// How long one step of an actor may take. At least 3 s.
+    /// Default: `"60s"`
+    pub stall_timeout: Option<Time>,
+    /// The wait between trials while a circuit breaker is open.
+    /// Default: `"15s"`
+    pub breaker_cooldown: Option<Time>,
+}
+
+choices! {
+    LogLevel { Info, Error, Warn, Debug }
+    LogFormat { Text, Json }
+}

@@ -1,0 +1,96 @@
+//! The keys of `[sources.NAME]`.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU16, NonZeroU64};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+use wakeline_actors::{Compatibility, GapPolicy, OnIncompatible};
+
+use crate::config::values::{Choice, CommandLine, Secret, Size};
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFieldsOpt))]
+#[serde(deny_unknown_fields)]
+pub struct Source {
+    /// A [connection string](postgres.md#connection-strings).
+    /// Default: required
+    pub url: Spanned<Secret>,
+    /// Overrides the URL's.
+    pub password: Option<Spanned<Secret>>,
+    /// A file that holds the password.
+    pub password_file: Option<Spanned<PathBuf>>,
+    /// A program that prints the password, run at each connect: `["aws", "rds", …]`. See
+    /// [managed services](managed.md).
+    pub password_command: Option<Spanned<CommandLine>>,
+    /// Globs (`*`, `?`) on `schema.table`.
+    /// Default: an existing publication's, else all
+    pub tables: Option<Spanned<Vec<String>>>,
+    /// Globs likewise.
+    /// Default: `[]`
+    #[serde(default)]
+    pub exclude_tables: Vec<Spanned<String>>,
+    /// Sends each table's existing rows to each sink that has not had them. Or `never`.
+    /// Default: `"initial"`
+    #[serde(default)]
+    pub snapshot: Choice<Snapshot>,
+    /// Connections that read at once, within and across tables. At most 64.
+    /// Default: `2`
+    pub snapshot_threads: Option<Spanned<NonZeroU16>>,
+    /// Rows a second, over all threads.
+    pub snapshot_rate: Option<NonZeroU64>,
+    /// Or `resnapshot`, `continue`. See [gaps](postgres.md#gaps).
+    /// Default: `"halt"`
+    #[serde(default)]
+    pub on_gap: Choice<GapPolicy>,
+    /// Or `forward`, `full`, `none`. See [schema versions](schemas.md#compatibility).
+    /// Default: `"backward"`
+    #[serde(default)]
+    pub compatibility: Choice<Compatibility>,
+    /// The same, by glob: `{ "public.logs_*" = "none" }`.
+    /// Default: `{}`
+    #[serde(default)]
+    pub table_compatibility: BTreeMap<Spanned<String>, Choice<Compatibility>>,
+    /// Or `announce`, `halt`.
+    /// Default: `"hold"`
+    #[serde(default)]
+    pub on_incompatible: Choice<OnIncompatible>,
+    /// Past this, or half of the server's own limit if that is less, a blocked sink [spools](operations.md#the-spool).
+    /// Default: `"4GiB"`
+    pub max_retained_log: Option<Size>,
+    /// Of `insert`, `update`, `delete`, `truncate`. Skipped events are counted.
+    /// Default: `[]`
+    #[serde(default)]
+    pub skip_operations: Vec<Choice<Skippable>>,
+
+    /// PostgreSQL. Created if absent. With empty state, an existing slot is resumed where it stands.
+    /// Default: `wakeline_NAME`
+    pub slot: Option<Spanned<String>>,
+    /// PostgreSQL. Created if absent.
+    /// Default: `wakeline_NAME`
+    pub publication: Option<Spanned<String>>,
+    /// PostgreSQL 17 and later. Makes the slot a [failover slot](postgres.md#failover).
+    /// Default: `true`
+    pub failover: Option<Spanned<bool>>,
+    /// PostgreSQL. Or `mark`. See [unchanged large values](formats.md#unchanged-large-values).
+    /// Default: `"fetch"`
+    pub unchanged_toast: Option<Spanned<Choice<UnchangedToast>>>,
+    /// PostgreSQL. `full` sets `REPLICA IDENTITY FULL` on the captured tables, for whole before images.
+    /// Default: `"keep"`
+    pub replica_identity: Option<Spanned<Choice<ReplicaIdentity>>>,
+    /// PostgreSQL. Sends [`pg_logical_emit_message`](formats.md#messages) to `<prefix>.message`.
+    /// Default: `false`
+    pub messages: Option<Spanned<bool>>,
+    /// PostgreSQL. `off` disables [paced reading](architecture.md#speed).
+    /// Default: `"auto"`
+    pub pacing: Option<Spanned<Choice<Pacing>>>,
+}
+
+choices! {
+    Snapshot { Initial, Never }
+    UnchangedToast { Fetch, Mark }
+    ReplicaIdentity { Keep, Full }
+    Skippable { Insert, Update, Delete, Truncate }
+    Pacing { Auto, Off }
+}

@@ -1,0 +1,192 @@
+//! A `[sources.NAME]` section: what all kinds of source share, and what the engine is given for it.
+
+mod postgres;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use toml::Spanned;
+use wakeline_actors::model::{Operation, TableName};
+use wakeline_actors::{Compatibility, GapPolicy, OnIncompatible, SourceSpec, Tunable, Tuning};
+use wildmatch::WildMatch;
+
+use super::keys::source::{Skippable, Snapshot, Source, UnchangedToast};
+use super::parse::Mistake;
+use super::{Config, MIB, SinkConfig, check_name, value};
+use crate::secret_command::SecretCommand;
+use crate::source::{TableSelection, Upstream};
+
+const MAX_SNAPSHOT_THREADS: u16 = 64;
+
+pub struct SourceConfig {
+    pub name: String,
+    pub upstream: Arc<dyn Upstream>,
+    pub initial_snapshot: bool,
+    pub fetch_unchanged: bool,
+    snapshot_threads: usize,
+    snapshot_rate: Option<u64>,
+    on_gap: GapPolicy,
+    max_retained_log: u64,
+    skip_operations: Vec<Operation>,
+    /// The first glob that matches decides, and the last matches all.
+    compatibility: Vec<(WildMatch, Compatibility)>,
+    on_incompatible: OnIncompatible,
+    pub sinks: Vec<SinkConfig>,
+}
+
+impl SourceConfig {
+    pub fn spec(&self, config: &Config) -> SourceSpec {
+        SourceSpec {
+            name: self.name.clone(),
+            source: self.upstream.clone().source(),
+            sinks: self.sinks.iter().map(|sink| sink.spec(self)).collect(),
+            initial_snapshot: self.initial_snapshot,
+            snapshot_threads: self.snapshot_threads,
+            fetch_unchanged: self.fetch_unchanged,
+            skip_operations: self.skip_operations.clone(),
+            tuning: Tunable::new(self.tuning(config)),
+        }
+    }
+
+    pub fn tuning(&self, config: &Config) -> Tuning {
+        let rules = self.compatibility.clone();
+        let compatibility = move |table: &TableName| {
+            rules.iter().find(|(glob, _)| glob.matches(&table.to_string())).map(|rule| rule.1).unwrap_or_default()
+        };
+        Tuning {
+            memory: config.store.memory_budget / config.sources.len(),
+            snapshot_rate: self.snapshot_rate,
+            on_gap: self.on_gap,
+            max_retained_log: self.max_retained_log,
+            blocked_after: config.blocked_after,
+            compatibility: Box::new(compatibility),
+            on_incompatible: self.on_incompatible,
+            batch_bytes: self.sinks.iter().map(|sink| sink.batch_bytes).collect(),
+        }
+    }
+}
+
+/// The keys that mean the same for every kind of source, checked.
+struct Common<'a> {
+    name: &'a str,
+    /// The config's folder.
+    base: &'a Path,
+    password: Option<String>,
+    password_command: Option<SecretCommand>,
+    tables: TableSelection,
+    skip_operations: Vec<Operation>,
+}
+
+pub fn resolve(sections: &BTreeMap<Spanned<String>, Source>, base: &Path) -> Result<Vec<SourceConfig>, Mistake> {
+    if sections.is_empty() {
+        return Err(Mistake::anywhere(
+            "there is no source. Add a [sources.NAME] section with a `url`; `wakeline init URL` prints one",
+        ));
+    }
+    let mut sources: Vec<SourceConfig> = Vec::new();
+    for (name, section) in sections {
+        check_name(name)?;
+        let source = resolve_one(name.get_ref(), section, base)?;
+        let place = source.upstream.claim().map(|claim| claim.place);
+        let shares = |other: &&SourceConfig| other.upstream.claim().map(|claim| claim.place) == place;
+        if let Some((place, other)) = place.as_ref().zip(sources.iter().find(shares)) {
+            return Err(Mistake::at(
+                name,
+                format!("this source would share {place} with {}. Give it its own", other.name),
+            ));
+        }
+        sources.push(source);
+    }
+    Ok(sources)
+}
+
+fn resolve_one(name: &str, section: &Source, base: &Path) -> Result<SourceConfig, Mistake> {
+    if let Some(threads) =
+        section.snapshot_threads.as_ref().filter(|threads| threads.get_ref().get() > MAX_SNAPSHOT_THREADS)
+    {
+        return Err(Mistake::at(threads, format!("`snapshot_threads` is at most {MAX_SNAPSHOT_THREADS}")));
+    }
+    let operation = |skipped: Skippable| match skipped {
+        Skippable::Insert => Operation::Insert,
+        Skippable::Update => Operation::Update,
+        Skippable::Delete => Operation::Delete,
+        Skippable::Truncate => Operation::Truncate,
+    };
+    let skip_operations: Vec<_> = section.skip_operations.iter().map(|choice| operation(choice.0)).collect();
+    let common = Common {
+        name,
+        base,
+        password: password(section, base)?,
+        password_command: value(&section.password_command)
+            .map(|command| SecretCommand::new("password_command", command.0, base)),
+        tables: tables(section)?,
+        skip_operations: skip_operations.clone(),
+    };
+    let upstream = postgres::resolve(section, common)?;
+
+    let mut rules: Vec<_> =
+        section.table_compatibility.iter().map(|(glob, choice)| (glob.get_ref().as_str(), choice.0)).collect();
+    rules.sort_by_key(|(glob, _)| (glob.contains(['*', '?']), std::cmp::Reverse(glob.len())));
+    rules.push(("*", section.compatibility.0));
+    Ok(SourceConfig {
+        name: name.to_owned(),
+        upstream,
+        compatibility: rules.into_iter().map(|(glob, compatibility)| (WildMatch::new(glob), compatibility)).collect(),
+        on_incompatible: section.on_incompatible.0,
+        initial_snapshot: section.snapshot.0 == Snapshot::Initial,
+        snapshot_threads: value(&section.snapshot_threads).map_or(2, |threads| threads.get().into()),
+        snapshot_rate: section.snapshot_rate.map(Into::into),
+        on_gap: section.on_gap.0,
+        max_retained_log: section.max_retained_log.map_or(4096 * MIB, |size| size.0),
+        fetch_unchanged: value(&section.unchanged_toast).unwrap_or_default().0 == UnchangedToast::Fetch,
+        skip_operations,
+        sinks: Vec::new(),
+    })
+}
+
+fn tables(section: &Source) -> Result<TableSelection, Mistake> {
+    if let Some(tables) = &section.tables {
+        let lacks_schema = tables.get_ref().iter().find(|glob| !glob.contains(['.', '*']));
+        if let Some(glob) = lacks_schema {
+            return Err(Mistake::at(
+                tables,
+                format!("`tables` matches schema.table, so write {glob:?} as \"public.{glob}\""),
+            ));
+        } else if tables.get_ref().is_empty() {
+            return Err(Mistake::at(
+                tables,
+                "`tables` is empty, so nothing would be captured. Leave it out to capture every table",
+            ));
+        }
+    }
+    // An exclusion that matches nothing would send the very table that it was meant to keep back.
+    let mut globs = section.exclude_tables.iter().chain(section.table_compatibility.keys());
+    if let Some(glob) = globs.find(|glob| !glob.get_ref().contains(['.', '*'])) {
+        return Err(Mistake::at(
+            glob,
+            format!("this matches schema.table, so write {0:?} as \"public.{0}\"", glob.get_ref()),
+        ));
+    }
+    let excluded: Vec<_> = section.exclude_tables.iter().map(|glob| glob.get_ref().clone()).collect();
+    Ok(TableSelection::new(section.tables.as_ref().map(|tables| &tables.get_ref()[..]), &excluded))
+}
+
+fn password(section: &Source, base: &Path) -> Result<Option<String>, Mistake> {
+    let given = [
+        section.password.as_ref().map(Spanned::span),
+        section.password_file.as_ref().map(Spanned::span),
+        section.password_command.as_ref().map(Spanned::span),
+    ];
+    if let Some(span) = given.into_iter().flatten().nth(1) {
+        let message = "set only one of `password`, `password_file` and `password_command`".into();
+        return Err(Mistake { span: Some(span), message });
+    }
+    let Some(file) = &section.password_file else {
+        return Ok(value(&section.password).map(|secret| secret.0).filter(|text| !text.is_empty()));
+    };
+    let path = base.join(file.get_ref());
+    let text = std::fs::read_to_string(&path)
+        .map_err(|error| Mistake::at(file, format!("cannot read {}: {error}", path.display())))?;
+    Ok(Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()))
+}

@@ -1,0 +1,77 @@
+//! A PostgreSQL source as the commands see it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use wakeline_actors::Fault;
+use wakeline_actors::source::Source;
+
+use super::catalog::Inventory;
+use super::slot::{self, Slot};
+use super::wire::{Connection, Pool, code, quote_name};
+use super::{Postgres, Settings, check};
+use crate::source::{Claim, Finding, Upstream};
+
+#[async_trait(?Send)]
+impl Upstream for Settings {
+    fn source(self: Arc<Self>) -> Arc<dyn Source> {
+        Arc::new(Postgres::new(self))
+    }
+
+    fn connector(&self) -> &'static str {
+        "postgresql"
+    }
+
+    fn database(&self) -> &str {
+        &self.conninfo.database
+    }
+
+    fn address(&self) -> String {
+        format!("postgres://{}@{}/{}", self.conninfo.user, self.hosts(), self.conninfo.database)
+    }
+
+    fn claim(&self) -> Option<Claim> {
+        let removal = format!("SELECT pg_drop_replication_slot('{}');", self.slot);
+        Some(Claim { place: format!("the slot {} on {}", self.slot, self.hosts()), removal: Some(removal) })
+    }
+
+    async fn check(&self, reads_tables: bool, has_state: bool) -> Result<Vec<Finding>, Fault> {
+        check::check(self, reads_tables, has_state).await
+    }
+
+    async fn leftovers(&self) -> Result<Vec<String>, Fault> {
+        let pool = Pool::open(&self.conninfo).await?;
+        let (has_slot, has_publication) = self.find_leftovers(&mut *pool.get().await?).await?;
+        let slot = has_slot.then(|| format!("the slot {} on {}", self.slot, pool.host));
+        let publication = has_publication.then(|| format!("the publication {} on {}", self.publication, pool.host));
+        Ok(slot.into_iter().chain(publication).collect())
+    }
+
+    async fn remove_leftovers(&self) -> Result<Option<String>, Fault> {
+        let mut connection = Pool::open(&self.conninfo).await?.get().await?;
+        let (has_slot, has_publication) = self.find_leftovers(&mut connection).await?;
+        if has_slot {
+            slot::drop_slot(&mut connection, &self.slot).await?;
+        }
+        let sql = format!("DROP PUBLICATION {};", quote_name(&self.publication));
+        match if has_publication { connection.rows(&sql).await.err() } else { None } {
+            Some(error) if error.is(&[code::INSUFFICIENT_PRIVILEGE, code::READ_ONLY]) => {
+                Ok(Some(format!("the publication. As its owner, run: {sql}")))
+            }
+            error => error.map_or(Ok(None), |error| Err(error.into())),
+        }
+    }
+}
+
+impl Settings {
+    fn hosts(&self) -> String {
+        self.conninfo.hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
+    }
+
+    /// Whether the slot exists, and a publication of ours: one that someone else made stays.
+    async fn find_leftovers(&self, connection: &mut Connection) -> Result<(bool, bool), Fault> {
+        let has_slot = Slot::find_idle(connection, &self.slot, 0).await?.is_some();
+        let inventory = Inventory::load(connection, &self.publication).await?;
+        Ok((has_slot, inventory.publication.is_some() && self.manages(&inventory)))
+    }
+}
