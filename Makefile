@@ -4,7 +4,7 @@ RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 # With --workspace every target asks the dependencies for the same features, so they are compiled once.
 BUILD := scripts/cargo build --release --locked --workspace
 
-.PHONY: build test lint demo bench toolchain
+.PHONY: build test lint docs demo bench package toolchain
 .NOTPARALLEL:
 
 build: toolchain
@@ -17,6 +17,13 @@ test: toolchain
 
 lint: toolchain
 	scripts/lint
+
+# Rewrites the tables of the manual that come from the code.
+docs: toolchain
+	WAKELINE_WRITE_DOCS=1 scripts/cargo test --workspace --locked --lib the_manual_lists
+
+package: toolchain
+	scripts/package
 
 demo: build
 	tests/services/install.sh postgres

@@ -4,7 +4,12 @@ pub mod admin;
 pub mod cli;
 pub mod config;
 pub mod format;
+#[cfg(test)]
+mod generated;
+pub mod http;
+pub mod logging;
 pub mod registry;
 pub mod secret_command;
+pub mod service;
 pub mod sink;
 pub mod source;

@@ -32,6 +32,12 @@ impl SecretCommand {
         })
     }
 
+    /// For a thread that may block.
+    pub fn run_blocking(&self) -> Result<String, Fault> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime.map_err(|error| Fault::transient(format!("cannot run `{}`: {error}", self.key)))?.block_on(self.run())
+    }
+
     async fn output(&self) -> Result<String, String> {
         let program = &self.words[0];
         let mut child = tokio::process::Command::new(if program.contains('/') {

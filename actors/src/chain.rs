@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -16,13 +16,14 @@ use crate::model::TableName;
 use crate::publisher::Spool;
 use crate::recovery::{self, Begin, Decision, Owner};
 use crate::runtime::{ActorKind, Address, Mailbox, Scope};
-use crate::sink::Connection;
+use crate::sink::{Connection, ConsumerLag};
 use crate::snapshotter::{self, Snapshotter};
 use crate::source::{Resume, Tables};
 use crate::status::Live;
-use crate::store::Store;
+use crate::store::{Key, Store};
 use crate::supervisor::Generation;
-use crate::{Fault, GapPolicy, SinkSpec, SourceSpec, registry};
+use crate::watch::{self, Meter, Recent, Stopwatch};
+use crate::{Fault, GapPolicy, SinkSpec, SourceSpec, Tunable, registry, roster};
 
 const DISK_PROBLEM: &str = "state folder";
 
@@ -35,16 +36,51 @@ pub(crate) struct Shared {
 
 /// What a source keeps from one generation to the next.
 pub(crate) struct Slot {
-    pub spec: Arc<SourceSpec>,
+    pub name: String,
+    pub spec: Tunable<SourceSpec>,
     pub store: Store,
+    pub lasting: Arc<Lasting>,
+    /// Taken to end a generation, so that one request does not cut short another's draining.
+    pub turn: tokio::sync::Mutex<()>,
+    /// Generations before this one are being ended.
+    pub oldest_wanted: AtomicU64,
     /// The operator's answer to a gap, until it has been carried out.
     pub decision: Mutex<Option<Decision>>,
     pub shared: Mutex<Option<Shared>>,
     pub chain: Mutex<Option<Arc<Chain>>>,
 }
 
+impl Slot {
+    pub fn new(spec: SourceSpec, store: Store) -> Self {
+        // A store that cannot be read halts the source as it starts.
+        let paused = AtomicBool::new(store.get(&Key::paused(&spec.name)).ok().flatten().unwrap_or(false));
+        Self {
+            name: spec.name.clone(),
+            spec: Tunable::new(spec),
+            store,
+            lasting: Arc::new(Lasting { paused, ..Lasting::default() }),
+            turn: Default::default(),
+            oldest_wanted: AtomicU64::new(0),
+            decision: Mutex::default(),
+            shared: Mutex::default(),
+            chain: Mutex::default(),
+        }
+    }
+}
+
+/// The part of a slot that its actors use.
+#[derive(Default)]
+pub(crate) struct Lasting {
+    pub paused: AtomicBool,
+    /// By sink, whether it is held back for its consumers.
+    pub consumers_lag: Mutex<HashMap<String, bool>>,
+    pub meter: Mutex<Meter>,
+    pub recent: Recent,
+}
+
 pub(crate) struct Chain {
     pub spec: Arc<SourceSpec>,
+    pub lasting: Arc<Lasting>,
     pub owner: Owner,
     pub scope: Scope,
     pub store: Store,
@@ -54,8 +90,6 @@ pub(crate) struct Chain {
     pub sinks: Vec<SinkState>,
     /// The log's end when this generation connected.
     pub log_end_at_start: u64,
-    // Each stage has its own pool, so that none can starve a stage that it waits for. Together with the sinks' they come
-    // to about half the budget. The rest is for their overdrafts, the allocator's slack and the store's write buffers.
     pub log_credits: Arc<Credits>,
     pub replay_credits: Arc<Credits>,
     pub snapshot_credits: Arc<Credits>,
@@ -77,7 +111,14 @@ pub(crate) struct SinkState {
     pub answered_after: Mutex<Option<Instant>>,
     pub unreachable: AtomicBool,
     pub blocked_publishers: AtomicUsize,
+    /// Its Publishers that have rows to send and must wait for it, and the time during which there was one.
+    pub waiting_publishers: AtomicUsize,
+    pub waiting: Stopwatch,
     pub delivered_events: AtomicU64,
+    pub delivered_bytes: AtomicU64,
+    pub consumers: Mutex<Vec<ConsumerLag>>,
+    /// It is held back for them.
+    pub consumers_lag: AtomicBool,
     /// The table that each topic belongs to.
     pub topic_owners: Mutex<HashMap<String, TableName>>,
 }
@@ -87,23 +128,45 @@ impl SinkState {
         let connection = sink.sink.connection();
         let closing = connection.clone();
         scope.on_close(move || closing.close());
-        let share = slot.spec.tuning().memory / slot.spec.sinks.len();
         Ok(Self {
             connection,
             ledger: Ledger::new(cursor),
-            spool: Spool::open(store, &slot.spec.name, sink, cursor).await?,
-            window: Credits::new(share / 4),
-            spool_credits: Credits::new(share / 16),
+            spool: Spool::open(store, &slot.name, sink, cursor).await?,
+            window: Arc::default(),
+            spool_credits: Arc::default(),
             answered_after: Mutex::default(),
             unreachable: AtomicBool::new(false),
             blocked_publishers: AtomicUsize::new(0),
+            waiting_publishers: AtomicUsize::new(0),
+            waiting: Stopwatch::default(),
             delivered_events: AtomicU64::new(0),
+            delivered_bytes: AtomicU64::new(0),
+            consumers: Mutex::default(),
+            consumers_lag: AtomicBool::new(slot.lasting.consumers_lag.lock().get(&sink.name) == Some(&true)),
             topic_owners: Mutex::default(),
         })
     }
 }
 
 impl Chain {
+    /// Each stage has its own pool, so that none can starve a stage that it waits for. Together they come to about half
+    /// the budget. The rest is for their overdrafts, the allocator's slack and the store's write buffers.
+    pub fn size_pools(&self) {
+        let memory = self.spec.tuning().memory;
+        self.log_credits.set_limit(memory / 24);
+        self.replay_credits.set_limit(memory / 16);
+        self.snapshot_credits.set_limit(if self.lasting.paused.load(SeqCst) { 0 } else { memory / 16 });
+        for sink in &self.sinks {
+            sink.window.set_limit(memory / self.sinks.len() / 4);
+            sink.spool_credits.set_limit(memory / self.sinks.len() / 16);
+        }
+    }
+
+    /// Whether the sink is to be sent nothing for now.
+    pub fn holds_back(&self, sink: usize) -> bool {
+        self.lasting.paused.load(Relaxed) || self.sinks[sink].consumers_lag.load(Relaxed)
+    }
+
     pub fn max_retained_log(&self) -> u64 {
         let servers_limit = self.live.lock().gauge.retention_limit;
         self.spec.tuning().max_retained_log.min(servers_limit.map_or(u64::MAX, |limit| limit / 2))
@@ -116,7 +179,7 @@ impl Chain {
 
     /// Raises a problem with part of a sink, unless the whole sink is unreachable, which says it all.
     pub fn sink_problem(&self, sink: usize, subject: &str, fault: Fault) {
-        if !self.sinks[sink].unreachable.load(std::sync::atomic::Ordering::Relaxed) {
+        if !self.sinks[sink].unreachable.load(Relaxed) {
             self.live.problem(subject, Some(fault));
         }
     }
@@ -150,7 +213,7 @@ impl Chain {
 /// Connects, and then starts the other actors. Runs on the generation's thread.
 pub(crate) fn launch(slot: Arc<Slot>, shared: Shared, generation: Generation) {
     *slot.shared.lock() = Some(shared.clone());
-    let connector = Mailbox::<Connector>::new(&generation.scope, ActorKind::Connector, &slot.spec.name);
+    let connector = Mailbox::<Connector>::new(&generation.scope, ActorKind::Connector, &slot.name);
     connector.address().probe.set_state("connecting");
     connector.address().spawn(start(slot, shared, generation, connector));
 }
@@ -161,7 +224,7 @@ async fn start(
     generation: Generation,
     connector: Mailbox<Connector>,
 ) -> Result<(), Fault> {
-    let (spec, scope) = (&slot.spec, &generation.scope);
+    let (spec, scope) = (&slot.spec.get(), &generation.scope);
     let store = slot.store.lease();
     let (leased, closing_slot) = (store.clone(), slot.clone());
     scope.on_close(move || {
@@ -169,6 +232,8 @@ async fn start(
         let _chain = closing_slot.chain.lock().take();
     });
     store.wait_for_revoked().await?;
+    let enrolled = spec.clone();
+    store.run(move |store| roster::update(store, &enrolled)).await?;
 
     let owner = Owner { spec: spec.clone(), generation: generation.number };
     let stored = shared.coordinator.ask(|reply| recovery::Message::Resume(owner.clone(), reply)).await??;
@@ -191,6 +256,7 @@ async fn start(
     let snapshotter = Mailbox::new(scope, ActorKind::Snapshotter, &spec.name);
     let chain = Arc::new(Chain {
         spec: spec.clone(),
+        lasting: slot.lasting.clone(),
         owner,
         scope: scope.clone(),
         store,
@@ -199,9 +265,9 @@ async fn start(
         tables: session.tables,
         sinks,
         log_end_at_start: session.log_end,
-        log_credits: Credits::new(spec.tuning().memory / 24),
-        replay_credits: Credits::new(spec.tuning().memory / 16),
-        snapshot_credits: Credits::new(spec.tuning().memory / 16),
+        log_credits: Arc::default(),
+        replay_credits: Arc::default(),
+        snapshot_credits: Arc::default(),
         connector: connector.address(),
         assembler: assembler.address(),
         snapshotter: snapshotter.address(),
@@ -216,9 +282,16 @@ async fn start(
     // Before the first read, so that the log is held back wherever a first snapshot must come first.
     snapshotter.start(Snapshotter::new(chain.clone(), duties.snapshots, session.seam));
     connector.start(Connector::new(chain.clone(), session.log, session.link, session.survey));
+    watch::start(&chain);
 
+    // No actor has had a turn yet.
     let mut current = slot.chain.lock();
-    if !scope.is_closed() {
+    if generation.number < slot.oldest_wanted.load(SeqCst) {
+        drop(current);
+        scope.close();
+    } else if !scope.is_closed() {
+        // Under the lock, so that a reload either comes before this or finds the chain.
+        chain.size_pools();
         let position = spec.source.show_position(session.start);
         tracing::info!(source = spec.name, tables = chain.live.lock().tables.len(), position, "streaming");
         *current = Some(chain);

@@ -102,6 +102,7 @@ async fn gauge(chain: Arc<Chain>, link: Arc<dyn Link>) -> Result<(), Fault> {
     loop {
         let gauge = link.gauge().await?;
         chain.live.lock().gauge = gauge;
+        chain.lasting.meter.lock().note_log(gauge);
         chain.recheck_disk();
         sleep(GAUGE_INTERVAL).await;
     }

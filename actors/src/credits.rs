@@ -9,20 +9,31 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use tokio::sync::Notify;
 
 use crate::model::Batch;
+use crate::watch::Stopwatch;
 
+/// Has no room until its limit is set.
+#[derive(Default)]
 pub(crate) struct Credits {
-    limit: usize,
+    limit: AtomicUsize,
     used: AtomicUsize,
     freed: Notify,
+    /// Runs while there is no room.
+    pub exhausted: Stopwatch,
 }
 
 impl Credits {
-    pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, used: AtomicUsize::new(0), freed: Notify::new() })
+    pub fn set_limit(&self, limit: usize) {
+        self.limit.store(limit, SeqCst);
+        self.on_crossing();
+    }
+
+    fn on_crossing(&self) {
+        self.exhausted.update(|| !self.has_room());
+        self.freed.notify_waiters();
     }
 
     pub fn limit(&self) -> usize {
-        self.limit
+        self.limit.load(SeqCst)
     }
 
     pub fn used(&self) -> usize {
@@ -30,13 +41,13 @@ impl Credits {
     }
 
     pub fn has_room(&self) -> bool {
-        self.used() < self.limit
+        self.used() < self.limit()
     }
 
     /// Leaves out a batch that cannot be released until more has been taken.
     pub fn has_room_beside(self: &Arc<Self>, held: &Funded) -> bool {
         let own = if Arc::ptr_eq(self, &held.credit.pool) { held.credit.bytes } else { 0 };
-        self.used() - own < self.limit
+        self.used() - own < self.limit()
     }
 
     pub async fn room(&self) {
@@ -50,7 +61,10 @@ impl Credits {
     }
 
     pub fn take(self: &Arc<Self>, bytes: usize) -> Credit {
-        self.used.fetch_add(bytes, SeqCst);
+        let before = self.used.fetch_add(bytes, SeqCst);
+        if (before + 1..=before + bytes).contains(&self.limit()) {
+            self.on_crossing();
+        }
         Credit { pool: self.clone(), bytes }
     }
 
@@ -70,8 +84,8 @@ pub(crate) struct Credit {
 impl Drop for Credit {
     fn drop(&mut self) {
         let before = self.pool.used.fetch_sub(self.bytes, SeqCst);
-        if before >= self.pool.limit && before - self.bytes < self.pool.limit {
-            self.pool.freed.notify_waiters();
+        if (before - self.bytes + 1..=before).contains(&self.pool.limit()) {
+            self.pool.on_crossing();
         }
     }
 }

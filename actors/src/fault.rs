@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum FaultKind {
     /// May pass by itself, so it is retried for ever.
@@ -13,8 +13,16 @@ pub enum FaultKind {
     Gap,
 }
 
+impl FaultKind {
+    pub const ALL: [Self; 3] = [Self::Transient, Self::Definite, Self::Gap];
+
+    pub fn name(self) -> &'static str {
+        ["transient", "definite", "gap"][self as usize]
+    }
+}
+
 /// What went wrong and what to do about it. The message never holds a secret or a row's values.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 pub struct Fault {
     pub kind: FaultKind,
     pub message: String,
@@ -35,6 +43,11 @@ impl Fault {
 
     pub fn is_transient(&self) -> bool {
         self.kind == FaultKind::Transient
+    }
+
+    pub(crate) fn count(&self, source: &str) {
+        metrics::counter!("wakeline_errors_total", "source" => source.to_owned(), "kind" => self.kind.name())
+            .increment(1);
     }
 
     pub fn context(self, context: impl fmt::Display) -> Self {

@@ -23,9 +23,24 @@ pub trait Connection: Send + Sync {
     /// Prepares for one Publisher, which gives its topic if the sink orders by topic. Called again after any failure.
     async fn open(&self, topic: Option<&str>) -> Result<Box<dyn Outlet>, Fault>;
 
+    /// How far these groups of consumers are behind, in each partition of these topics that they read.
+    async fn consumer_lag(&self, _groups: Vec<String>, _topics: Vec<String>) -> Result<Vec<ConsumerLag>, Fault> {
+        Ok(Vec::new())
+    }
+
     /// Ends the generation. Whatever has not left yet never does, so it cannot land behind the next one's records.
     /// Called from another thread, and must not block.
     fn close(&self);
+}
+
+#[derive(Clone, Debug, serde::Serialize, utoipa::ToSchema)]
+pub struct ConsumerLag {
+    pub group: String,
+    pub topic: String,
+    pub partition: u32,
+    pub messages: u64,
+    /// The age of the first message that it has not consumed, if that could be read.
+    pub seconds: Option<f64>,
 }
 
 pub trait Outlet: Send {

@@ -52,8 +52,42 @@ pub struct Tuning {
     pub blocked_after: Duration,
     pub compatibility: Box<dyn Fn(&TableName) -> Compatibility + Send + Sync>,
     pub on_incompatible: OnIncompatible,
-    /// For each sink, about how much is encoded and handed to it at a time.
-    pub batch_bytes: Vec<usize>,
+    /// Whether recent events keep their rows' values.
+    pub show_rows: bool,
+    /// In the order of the sinks.
+    pub sinks: Vec<SinkTuning>,
+}
+
+#[derive(Clone)]
+pub struct SinkTuning {
+    /// About how much is encoded and handed to it at a time.
+    pub batch_bytes: usize,
+    pub backpressure: Option<Backpressure>,
+}
+
+/// How far a sink's consumers may lag, in any one partition.
+#[derive(Clone)]
+pub struct Backpressure {
+    pub groups: Vec<String>,
+    pub warn: LagLimit,
+    pub pause: LagLimit,
+    /// A pause ends at this or below.
+    pub resume: LagLimit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LagLimit {
+    Messages(u64),
+    Time(Duration),
+}
+
+impl std::fmt::Display for LagLimit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Messages(messages) => write!(f, "{messages} messages"),
+            Self::Time(time) => write!(f, "{time:?}"),
+        }
+    }
 }
 
 /// A value that a reload replaces whole. Readers look it up each time, and keep no copy.

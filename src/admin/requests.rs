@@ -2,8 +2,13 @@
 
 use clap::Args;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use wakeline_actors::SourceHandle;
 
-#[derive(Args, Default, Serialize, Deserialize)]
+use super::{ApiError, find_source};
+use crate::service::Service;
+
+#[derive(Args, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Snapshot {
     /// Tables as schema.table [default: all that are captured]
@@ -16,9 +21,12 @@ pub struct Snapshot {
     /// Only for this sink
     #[arg(long)]
     pub sink: Option<String>,
+    /// Send a truncate first, which removes the rows that the table no longer has
+    #[arg(long, conflicts_with = "filter")]
+    pub truncate: bool,
 }
 
-#[derive(Args, Default, Serialize, Deserialize)]
+#[derive(Args, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Retry {
     /// A held table [default: all]
@@ -31,7 +39,7 @@ pub struct Retry {
     pub accept_partitions: bool,
 }
 
-#[derive(Args, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Skip {
     /// The held table
@@ -45,7 +53,7 @@ pub struct Skip {
     pub all: bool,
 }
 
-#[derive(Args, Default, Serialize, Deserialize)]
+#[derive(Args, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Recover {
     /// Send a truncate and then the current rows, so that the sinks are right again
@@ -63,8 +71,21 @@ pub struct Recover {
     pub table: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Migration {
+    /// One or more ALTER TABLE statements
     pub statements: Option<String>,
+}
+
+/// The query `?source=`
+#[derive(Deserialize)]
+pub struct Scope {
+    source: Option<String>,
+}
+
+impl Scope {
+    pub(super) fn sources(&self, service: &Service) -> Result<Vec<SourceHandle>, ApiError> {
+        self.source.as_ref().map_or_else(|| Ok(service.engine.sources()), |name| Ok(vec![find_source(service, name)?]))
+    }
 }

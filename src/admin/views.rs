@@ -1,78 +1,149 @@
-//! The engine's reports as the API shows them, with the command that mends each thing.
+//! The endpoints that only read, and the shapes of the API's answers.
 
-use serde_json::{Map, Value, json};
-use wakeline_actors::status::{ActorReport, Health, HeldReport, HoldKind, Phase, SourceReport, shell_word};
-use wakeline_actors::{Fault, FaultKind};
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 
-/// The service is stopped only when every source is.
-pub fn overall(reports: &[SourceReport]) -> Health {
-    match (reports.iter().map(|report| report.health).min(), reports.iter().map(|report| report.health).max()) {
-        (Some(best), Some(worst)) if best == worst => best,
-        _ => Health::Degraded,
+use actix_web::HttpResponse;
+use actix_web::http::StatusCode;
+use actix_web::web::{Data, Json, Path, Query};
+use serde::Serialize;
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+use wakeline_actors::SourceHandle;
+use wakeline_actors::status::{self, ActorKind, ActorReport, BreakerState, Phase, RecentTable, SourceReport};
+
+use super::requests::Scope;
+use super::{Answer, find_source};
+use crate::service::Service;
+use crate::service::claims::LeftBehind;
+
+const MAX_SKIPPED_SHOWN: usize = 10_000;
+
+#[derive(Serialize, ToSchema)]
+pub struct Error {
+    pub error: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Message {
+    pub message: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Reloaded {
+    pub done: Vec<String>,
+    /// The same, a line each.
+    pub message: String,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = ServiceHealth)]
+pub struct Health {
+    status: status::Health,
+    /// By source.
+    components: BTreeMap<String, Component>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Component {
+    status: status::Health,
+    state: Phase,
+    problems: Vec<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Status {
+    pub sources: Vec<SourceReport>,
+    /// Slots that were used, and that the config no longer names.
+    pub left_behind: Vec<LeftBehind>,
+    /// Why the last reload was refused, if it was.
+    pub refused_reload: Option<String>,
+}
+
+impl Status {
+    pub fn of(service: &Service) -> Self {
+        Self { sources: reports(service), left_behind: service.left_behind(), refused_reload: service.refused_reload() }
     }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Actor {
+    kind: ActorKind,
+    name: String,
+    state: &'static str,
+    /// Of its whole group, which restarts as one.
+    restarts: u64,
+    breaker: BreakerState,
+    /// Messages in its mailbox.
+    queue: usize,
+    last_progress: Option<String>,
+    last_error: Option<String>,
+}
+
+fn reports(service: &Service) -> Vec<SourceReport> {
+    service.engine.sources().iter().map(SourceHandle::report).collect()
 }
 
 /// It needs no token, so it names no row's key.
-pub fn health(reports: &[SourceReport]) -> Value {
-    let component = |report: &SourceReport| {
-        let held =
-            report.flow.held.iter().map(|held| format!("sink {} holds {}: {}", held.sink, held.table, held.hold.cause));
-        let spooling = report
-            .flow
-            .sinks
-            .iter()
-            .filter(|sink| sink.spooled_events > 0)
-            .map(|sink| format!("sink {} has changes in its spool", sink.name));
-        let problems: Vec<_> =
-            report.error.iter().chain(&report.problems).map(Fault::to_string).chain(held).chain(spooling).collect();
-        (report.name.clone(), json!({ "status": report.health, "state": report.state, "problems": problems }))
+pub(super) async fn health(service: Data<Service>) -> HttpResponse {
+    let component = |report: SourceReport| {
+        let SourceReport { name, health, state, error, problems, flow, .. } = report;
+        let held = flow.held.iter().map(|held| format!("sink {} holds {}: {}", held.sink, held.table, held.hold.cause));
+        let spooling = flow.sinks.iter().filter(|sink| sink.spooled_events > 0);
+        let spooling = spooling.map(|sink| format!("sink {} has changes in its spool", sink.name));
+        let faults = error.iter().chain(&problems).map(|problem| problem.fault.to_string());
+        (name, Component { status: health, state, problems: faults.chain(held).chain(spooling).collect() })
     };
-    json!({ "status": overall(reports), "components": reports.iter().map(component).collect::<Map<_, _>>() })
+    let components: BTreeMap<_, _> = reports(&service).into_iter().map(component).collect();
+    // The service is healthy, or stopped, only when every source is.
+    let each = components.values().map(|component| component.status);
+    let status =
+        each.reduce(|a, b| if a == b { a } else { status::Health::Degraded }).unwrap_or(status::Health::Degraded);
+    answer(status, Health { status, components })
 }
 
-pub fn actor(actor: &ActorReport) -> Value {
-    json!({
-        "kind": actor.kind, "name": actor.name, "state": actor.state, "restarts": actor.restarts, "breaker": actor.breaker,
-        "queue": actor.queue, "last_error": actor.last_error,
-        "last_progress": actor.last_progress.map(|time| humantime::format_rfc3339_millis(time).to_string()),
-    })
+pub(super) async fn live() -> HttpResponse {
+    answer(status::Health::Healthy, json!({ "status": status::Health::Healthy }))
 }
 
-pub fn source(report: &SourceReport) -> Value {
-    let mut view = json!(report);
-    if let Some(error) = report.error.as_ref().filter(|_| report.state == Phase::Halted) {
-        view["error"]["command"] = halt_command(&report.name, error).into();
-    }
-    for (index, _) in report.problems.iter().enumerate().filter(|(_, problem)| problem.kind == FaultKind::Gap) {
-        view["problems"][index]["command"] = recover_command(&report.name).into();
-    }
-    for (index, held) in report.flow.held.iter().enumerate() {
-        view["held"][index]["command"] = hold_command(&report.name, held).into();
-    }
-    view
+pub(super) async fn ready(service: Data<Service>) -> HttpResponse {
+    let status = if service.is_stopping.load(Relaxed) { status::Health::Stopped } else { status::Health::Healthy };
+    answer(status, json!({ "status": status }))
 }
 
-fn recover_command(source: &str) -> String {
-    format!("wakeline recover {source} --resnapshot   (or --continue, which accepts the loss)")
+fn answer(health: status::Health, body: impl Serialize) -> HttpResponse {
+    let code = if health == status::Health::Stopped { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
+    HttpResponse::build(code).json(body)
 }
 
-pub fn halt_command(source: &str, error: &Fault) -> String {
-    match error.kind {
-        FaultKind::Gap => recover_command(source),
-        _ => format!("wakeline restart {source}   (or restart the service, if the config had to change)"),
-    }
+pub(super) async fn status(service: Data<Service>) -> Json<Status> {
+    Json(Status::of(&service))
 }
 
-fn hold_command(source: &str, held: &HeldReport) -> String {
-    let (table, sink) = (shell_word(&held.table), &held.sink);
-    match held.hold.kind {
-        HoldKind::Undeliverable => format!(
-            "wakeline retry {source} {table}   (or lose the event: wakeline skip {source} {table} --sink {sink})"
-        ),
-        HoldKind::Schema => format!("wakeline schema accept {table} --source {source}"),
-        HoldKind::Registry => format!("wakeline retry {source} {table}"),
-        HoldKind::Gap => recover_command(source),
-        HoldKind::Partitions => format!("wakeline retry {source} {table} --accept-partitions"),
-        HoldKind::Topic => format!("give it a topic in `topics` of [sinks.{sink}], and restart the service"),
-    }
+pub(super) async fn actors(service: Data<Service>) -> Json<Vec<Actor>> {
+    let view = |ActorReport { kind, name, state, restarts, breaker, queue, last_progress, last_error }| {
+        let last_progress = last_progress.map(|time| humantime::format_rfc3339_millis(time).to_string());
+        Actor { kind, name, state, restarts, breaker, queue, last_progress, last_error }
+    };
+    Json(service.engine.actors().into_iter().map(view).collect())
+}
+
+pub(super) async fn sources(service: Data<Service>) -> Json<Vec<SourceReport>> {
+    Json(reports(&service))
+}
+
+pub(super) async fn source(service: Data<Service>, name: Path<String>) -> Answer<SourceReport> {
+    Ok(Json(find_source(&service, &name)?.report()))
+}
+
+pub(super) async fn skipped(service: Data<Service>, name: Path<String>) -> Answer<Vec<Value>> {
+    Ok(Json(find_source(&service, &name)?.skipped(MAX_SKIPPED_SHOWN).await?))
+}
+
+pub(super) async fn config(service: Data<Service>) -> Json<Value> {
+    Json(service.config.get().shown.clone())
+}
+
+pub(super) async fn recent(service: Data<Service>, scope: Query<Scope>) -> Answer<Vec<RecentTable>> {
+    Ok(Json(scope.sources(&service)?.iter().flat_map(SourceHandle::recent_events).collect()))
 }

@@ -1,5 +1,6 @@
 //! Talks to a running service's admin API.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
@@ -7,7 +8,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use ureq::http::{Method, Request};
 
-use super::Failure;
+use super::status::text;
+use super::{Failure, terminal};
 use crate::config::DEFAULT_ADMIN;
 
 #[derive(Args)]
@@ -18,6 +20,9 @@ pub struct Client {
     /// The config's [admin] token
     #[arg(long, global = true, env = "WAKELINE_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// The authority that signed an https:// service's certificate [default: the system's]
+    #[arg(long, value_name = "FILE", global = true, env = "WAKELINE_CA_FILE")]
+    ca_file: Option<PathBuf>,
 }
 
 /// As one segment of a path, or one value of a query.
@@ -34,7 +39,19 @@ impl Client {
         self.call(Method::POST, path, serde_json::json!(request).to_string())
     }
 
+    /// Posts a command, and says what the service did.
+    pub(super) fn command(&self, path: &str, request: &impl serde::Serialize) -> Result<(), Failure> {
+        let answer = self.post(path, request)?;
+        match answer["done"].as_array() {
+            Some(steps) => steps.iter().for_each(|step| terminal::say(text(step))),
+            None => terminal::say(text(&answer["message"])),
+        }
+        Ok(())
+    }
+
     fn call(&self, method: Method, path: &str, body: String) -> Result<Value, Failure> {
+        // A command may wait for its sinks to drain.
+        let timeout = Duration::from_secs(if method == Method::GET { 30 } else { 900 });
         let base =
             format!("{}{}", if self.admin.contains("://") { "" } else { "http://" }, self.admin.trim_end_matches('/'));
         let mut request =
@@ -42,20 +59,27 @@ impl Client {
         if let Some(token) = &self.token {
             request = request.header("Authorization", format!("Bearer {token}"));
         }
-        let request = request.body(body).ok().filter(|_| base.starts_with("http://"));
+        let request = request.body(body).ok().filter(|_| base.starts_with("http://") || base.starts_with("https://"));
         let request = request.ok_or_else(|| {
             Failure::Usage(format!("--admin must be like http://{DEFAULT_ADMIN}, and --token plain ASCII"))
         })?;
-        // The token goes to this address and no other.
-        let config = ureq::config::Config::builder().proxy(None).max_redirects(0).http_status_as_error(false);
-        let agent = config.timeout_global(Some(Duration::from_secs(60))).build().new_agent();
+        let authorities =
+            self.ca_file.as_deref().map(crate::http::read_authorities).transpose().map_err(Failure::Usage)?;
+        let config = crate::http::client(authorities.as_deref()).timeout_connect(Some(Duration::from_secs(10)));
+        let agent = config.timeout_global(Some(timeout)).build().new_agent();
         let mut response = agent.run(request).map_err(|error| {
             Failure::Runtime(format!(
-                "cannot reach wakeline at {base}: {error}. Is it running? Its [admin] listen goes in --admin"
+                "cannot reach wakeline at {base}: {error}. Is it running? Its [admin] listen goes in --admin, \
+                 with https:// and --ca-file if it uses TLS"
             ))
         })?;
-        let answer =
-            response.body_mut().read_to_vec().ok().and_then(|body| serde_json::from_slice::<Value>(&body).ok());
+        let answer = response
+            .body_mut()
+            .with_config()
+            .limit(1 << 30)
+            .read_to_vec()
+            .ok()
+            .and_then(|body| serde_json::from_slice::<Value>(&body).ok());
         match answer {
             Some(answer) if response.status().is_success() => Ok(answer),
             Some(ref answer) if let Some(error) = answer["error"].as_str() => Err(Failure::Runtime(error.to_owned())),

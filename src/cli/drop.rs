@@ -4,9 +4,10 @@ use wakeline_actors::Store;
 
 use super::{Failure, terminal};
 use crate::config::Config;
+use crate::service::claims::Claims;
 
 pub async fn drop(config: &Config, name: &str, confirmed: bool) -> Result<(), Failure> {
-    let source = config.sources.iter().find(|source| source.name == name).ok_or_else(|| {
+    let source = config.source(name).ok_or_else(|| {
         let names: Vec<_> = config.sources.iter().map(|source| &*source.name).collect();
         Failure::Usage(format!("the config has no such source; it has {}", names.join(", ")))
     })?;
@@ -29,7 +30,10 @@ pub async fn drop(config: &Config, name: &str, confirmed: bool) -> Result<(), Fa
         }
     }
     let left_for_owner = source.upstream.remove_leftovers().await?;
-    store.map(|store| store.forget(name)).transpose()?;
+    if let Some(store) = &store {
+        store.forget(name)?;
+        source.upstream.claim().map(|claim| Claims::load(store)?.forget(&claim.place)).transpose()?;
+    }
     terminal::say(&match left_for_owner {
         Some(rest) => format!("Removed, but for {rest}"),
         None => "Removed.".into(),

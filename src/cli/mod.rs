@@ -4,14 +4,15 @@ mod check;
 mod client;
 mod drop;
 mod init;
+mod once;
 mod run;
 mod schema;
 mod status;
-mod terminal;
+pub(crate) mod terminal;
 
 use std::path::PathBuf;
 
-use clap::{ArgGroup, Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use wakeline_actors::Fault;
 
 use self::client::Client;
@@ -30,6 +31,7 @@ use crate::config::{Config, LogFormat};
 )]
 enum Cli {
     /// Run the service
+    #[command(after_help = examples(&["run --config wakeline.toml", "run --config wakeline.toml --once"]))]
     Run {
         #[command(flatten)]
         config: ConfigFile,
@@ -41,6 +43,7 @@ enum Cli {
         log_format: Option<LogFormat>,
     },
     /// Test a config, its sources and its sinks, changing nothing
+    #[command(after_help = examples(&["check --config wakeline.toml"]))]
     Check {
         #[command(flatten)]
         config: ConfigFile,
@@ -49,11 +52,13 @@ enum Cli {
         offline: bool,
     },
     /// Print a starter config for a database
+    #[command(after_help = examples(&["init postgres://cdc@localhost/shop > wakeline.toml"]))]
     Init {
         /// Like postgres://USER:PASSWORD@HOST/DATABASE. The password may be in PGPASSWORD instead
         url: String,
     },
     /// Show what a running service is doing, and what it needs
+    #[command(after_help = examples(&["status --watch", "status --admin https://cdc.internal:8686 --json"]))]
     Status {
         #[command(flatten)]
         client: Client,
@@ -67,8 +72,10 @@ enum Cli {
     #[command(flatten)]
     Remote(Remote),
     /// List, compare, check and accept the versions of tables
+    #[command(after_help = examples(&["schema list", "schema diff public.orders"]))]
     Schema(schema::Schema),
     /// Remove a source's slot, its publication if wakeline made it, and its state
+    #[command(after_help = examples(&["drop --config wakeline.toml shop"]))]
     Drop {
         #[command(flatten)]
         config: ConfigFile,
@@ -78,21 +85,48 @@ enum Cli {
         #[arg(long)]
         yes: bool,
     },
+    /// Print the script that completes these commands in a shell
+    #[command(after_help = examples(&["completions bash > ~/.local/share/bash-completion/completions/wakeline"]))]
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+fn examples(commands: &[&str]) -> String {
+    commands.iter().fold("Examples:".into(), |text, command| format!("{text}\n  wakeline {command}"))
 }
 
 #[derive(Subcommand)]
 enum Remote {
+    /// Apply the running service's config file again, as SIGHUP does. A file with a mistake changes nothing
+    #[command(after_help = examples(&["reload"]))]
+    Reload(Client),
+    /// Stop delivering a source's changes, also across restarts
+    #[command(after_help = examples(&["pause shop"]))]
+    Pause(Addressed<Nothing>),
+    /// Go on after a pause
+    #[command(after_help = examples(&["resume shop"]))]
+    Resume(Addressed<Nothing>),
     /// Send tables' current rows again, while streaming goes on
+    #[command(after_help = examples(&["snapshot shop public.orders", "snapshot shop public.orders --where 'id < 1000' --sink events"]))]
     Snapshot(Addressed<requests::Snapshot>),
     /// Try held tables again
+    #[command(after_help = examples(&["retry shop", "retry shop public.docs --sink events"]))]
     Retry(Addressed<requests::Retry>),
     /// Pass over an event that holds its table, keeping a record of it
+    #[command(after_help = examples(&["skip shop public.docs", "skip shop public.docs --all"]))]
     Skip(Addressed<requests::Skip>),
     /// Settle a gap in a source's log
+    #[command(after_help = examples(&["recover shop --resnapshot"]))]
     #[command(group = ArgGroup::new("way").required(true))]
     Recover(Addressed<requests::Recover>),
     /// Restart a source and reset its circuit breaker
+    #[command(after_help = examples(&["restart shop"]))]
     Restart(Addressed<Nothing>),
+    /// Stop naming the slots that `status` shows as left behind. It does not remove them
+    #[command(after_help = examples(&["dismiss"]))]
+    Dismiss(Client),
 }
 
 #[derive(Args)]
@@ -148,10 +182,18 @@ pub fn main() -> i32 {
 fn execute(cli: Cli) -> Result<(), Failure> {
     match cli {
         Cli::Run { config, once, log_format } => {
-            let config = config.load()?;
-            terminal::start_logging(config.log_level, log_format.unwrap_or(config.log_format));
-            block_on(run::run(config, once))
+            block_on(run::run(config.load()?, crate::service::Options { path: config.path, once, log_format }))
         }
+        Cli::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "wakeline", &mut script);
+            terminal::print(&String::from_utf8_lossy(&script));
+            Ok(())
+        }
+        Cli::Remote(Remote::Reload(client)) => client.command("/config/reload", &Nothing {}),
+        Cli::Remote(Remote::Dismiss(client)) => client.command("/left-behind/dismiss", &Nothing {}),
+        Cli::Remote(Remote::Pause(command)) => command.send("pause"),
+        Cli::Remote(Remote::Resume(command)) => command.send("resume"),
         Cli::Check { config, offline } => block_on(check::check(&config.load()?, offline)),
         Cli::Init { url } => block_on(init::init(&url)),
         Cli::Drop { config, source, yes } => block_on(drop::drop(&config.load()?, &source, yes)),
@@ -167,10 +209,7 @@ fn execute(cli: Cli) -> Result<(), Failure> {
 
 impl<T: Args + serde::Serialize> Addressed<T> {
     fn send(&self, command: &str) -> Result<(), Failure> {
-        let answer =
-            self.client.post(&format!("/sources/{}/{command}", client::escape(&self.source)), &self.request)?;
-        terminal::say(answer["message"].as_str().unwrap_or_default());
-        Ok(())
+        self.client.command(&format!("/sources/{}/{command}", client::escape(&self.source)), &self.request)
     }
 }
 

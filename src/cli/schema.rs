@@ -37,6 +37,7 @@ enum Command {
         new: Option<String>,
     },
     /// Say what a migration would do, without touching the table. Exits 1 if it would hold it
+    #[command(after_help = "Example:\n  wakeline schema check public.orders 'ALTER TABLE orders DROP COLUMN note'")]
     Check {
         /// As schema.table
         table: String,
@@ -45,6 +46,8 @@ enum Command {
         statements: String,
     },
     /// Accept the change that holds a table, or a migration beforehand
+    #[command(after_help = "Examples:\n  wakeline schema accept public.orders\n  \
+        wakeline schema accept public.orders 'ALTER TABLE orders DROP COLUMN note'")]
     Accept {
         /// As schema.table
         table: String,
@@ -82,9 +85,9 @@ impl Schema {
                     )));
                 }
             }
-            Command::Accept { table, statements } => terminal::say(text(
-                &client.post(&path(table, "accept"), &Migration { statements: statements.clone() })?["message"],
-            )),
+            Command::Accept { table, statements } => {
+                client.command(&path(table, "accept"), &Migration { statements: statements.clone() })?
+            }
         }
         Ok(())
     }

@@ -8,101 +8,165 @@ use serde_json::Value;
 use super::client::Client;
 use super::{Failure, terminal};
 
-const MAX_SNAPSHOTS_SHOWN: usize = 8;
+/// Of each kind of line, so that a source fits on a screen.
+const MAX_SHOWN: usize = 5;
+const BAR_WIDTH: usize = 20;
 
 pub fn status(client: &Client, watch: bool, json: bool) -> Result<(), Failure> {
-    let clear = if watch && !json && std::io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "" };
+    let is_live = watch && !json && std::io::stdout().is_terminal();
     loop {
-        let sources = client.get("/sources")?;
-        let screen = if json {
-            format!("{sources}\n")
-        } else {
-            items(&sources).flat_map(lines).map(|line| terminal::entry(&line) + "\n").collect()
+        let text = match client.get("/status") {
+            Ok(status) if json => format!("{}\n", status["sources"]),
+            Ok(status) => screen(&status).iter().map(|line| terminal::entry(line) + "\n").collect(),
+            // The service may be restarting.
+            Err(Failure::Runtime(reason)) if is_live => terminal::entry(&reason) + "\n",
+            Err(failure) => return Err(failure),
         };
-        if !terminal::print(&format!("{clear}{screen}")) || !watch {
+        if !terminal::print(&format!("{}{text}", if is_live { "\x1b[H\x1b[2J" } else { "" })) || !watch {
             return Ok(());
         }
         std::thread::sleep(Duration::from_secs(1));
     }
 }
 
-fn lines(source: &Value) -> Vec<String> {
-    let mut lines = vec![format!("{}: {}, {}", text(&source["name"]), text(&source["health"]), text(&source["state"]))];
-    let mut add = |label: &str, text: String| lines.push(format!("  {label:<9}{text}"));
-    if source["restarts"] != 0 {
-        add("restarts", format!("{}, breaker {}", source["restarts"], text(&source["breaker"])));
+/// The lines for an answer of `GET /status`.
+pub fn screen(status: &Value) -> Vec<String> {
+    let mut screen = Screen(Vec::new());
+    items(&status["sources"]).for_each(|source| screen.source(source));
+    for left in items(&status["left_behind"]) {
+        screen.0.push(format!(
+            "left behind: {}, which {} used, keeps WAL",
+            text(&left["place"]),
+            text(&left["source"])
+        ));
+        screen.add("  then", format!("run there: {}   and here: wakeline dismiss", text(&left["removal"])));
     }
-    if let Some(position) = source["read_position"].as_str() {
-        let lag_seconds = source["lag_seconds"].as_f64().unwrap_or_default();
-        add(
-            "log",
-            format!(
-                "{} tables, at {position}, lag {lag_seconds:.1} s and {}",
-                source["tables"],
-                size(&source["lag_bytes"])
-            ),
-        );
-        add(
-            "retained",
-            format!(
-                "{} on the source, of at most {}",
-                size(&source["retained_log_bytes"]),
-                size(&source["max_retained_log_bytes"])
-            ),
-        );
+    if let Some(reason) = status["refused_reload"].as_str() {
+        screen.0.push(format!("the last reload changed nothing: {reason}"));
+        screen.add("  then", "mend the file, and: wakeline reload");
     }
-    for sink in items(&source["sinks"]) {
-        let mut line = format!("{} at {}", text(&sink["name"]), text(&sink["position"]));
+    screen.0
+}
+
+struct Screen(Vec<String>);
+
+impl Screen {
+    fn add(&mut self, label: &str, text: impl AsRef<str>) {
+        self.0.push(format!("  {label:<11}{}", text.as_ref()));
+    }
+
+    fn add_some(&mut self, label: &str, list: Vec<&Value>, add: fn(&mut Self, &Value)) {
+        list.iter().take(MAX_SHOWN).for_each(|item| add(self, item));
+        if list.len() > MAX_SHOWN {
+            self.add(label, format!("and {} more, which --json lists", list.len() - MAX_SHOWN));
+        }
+    }
+
+    fn source(&mut self, source: &Value) {
+        self.0.push(format!("{}: {}", text(&source["name"]), text(&source["condition"])));
+        if source["restarts"] != 0 {
+            self.add(
+                "breaker",
+                format!("{}, after {}", text(&source["breaker"]), count(&source["restarts"], "restart")),
+            );
+        }
+        if let Some(position) = source["read_position"].as_str() {
+            let (seconds, bytes) = (number(&source["lag_seconds"]), size(&source["lag_bytes"]));
+            let time = if seconds < 60.0 { format!("{seconds:.1} s") } else { time(seconds) };
+            self.add("lag", format!("{time} and {bytes}; reading {} at {position}", count(&source["tables"], "table")));
+        }
+        self.disks(source);
+        items(&source["sinks"]).for_each(|sink| self.sink(sink));
+        if let Some(stage) = source["bottleneck"]["stage"].as_str() {
+            self.add("bottleneck", bottleneck(stage, text(&source["bottleneck"]["sink"])));
+        }
+        let mut snapshots: Vec<_> = items(&source["snapshots"]).collect();
+        snapshots.sort_by_key(|snapshot| snapshot["state"] == "queued");
+        self.add_some("snapshot", snapshots, Self::snapshot);
+        let error = source.get("error").filter(|error| !error.is_null());
+        self.add_some("problem", error.into_iter().chain(items(&source["problems"])).collect(), |screen, problem| {
+            screen.add("problem", text(&problem["message"]));
+            problem["command"].as_str().inspect(|command| screen.add("  then", command));
+        });
+        self.add_some("held", items(&source["held"]).collect(), Self::held);
+        self.add_some("note", items(&source["notes"]).collect(), |screen, note| screen.add("note", text(note)));
+    }
+
+    fn disks(&mut self, source: &Value) {
+        if source["read_position"].is_string() || source["retained_log_bytes"] != 0 {
+            let mut line = format!("{} of log on the source", size(&source["retained_log_bytes"]));
+            if source["log_limit_bytes"].is_u64() {
+                line += &format!(", which keeps at most {}", size(&source["log_limit_bytes"]));
+            }
+            line.extend(
+                source["log_limit_seconds_left"].as_f64().map(|left| format!(": {} left at this rate", time(left))),
+            );
+            self.add("retained", line);
+        }
+        let is_spooling = items(&source["sinks"]).any(|sink| sink["spooled_events"] != 0);
+        if source["disk_room_bytes"].is_u64() && (is_spooling || source["spilled_bytes"] != 0) {
+            let left = source["disk_seconds_left"].as_f64().map(|left| format!(": {} left at this rate", time(left)));
+            self.add("disk", format!("room for {}{}", size(&source["disk_room_bytes"]), left.unwrap_or_default()));
+        }
+    }
+
+    fn sink(&mut self, sink: &Value) {
+        let (events, bytes) = (number(&sink["events_per_second"]), size(&sink["bytes_per_second"]));
+        let (name, position) = (text(&sink["name"]), text(&sink["position"]));
+        self.add("sink", format!("{name}: {events:.0} events/s, {bytes}/s, at {position}"));
         if sink["spooled_events"] != 0 {
             let copy = if sink["spool_is_only_copy"] == true {
                 "the spool is the only copy"
             } else {
                 "the source still has them"
             };
-            line += &format!(", {} events ({}) spooled; {copy}", sink["spooled_events"], size(&sink["spooled_bytes"]));
+            let (events, bytes) = (count(&sink["spooled_events"], "event"), size(&sink["spooled_bytes"]));
+            self.add("  spool", format!("{events} ({bytes}); {copy}"));
         }
-        add("sink", line);
+        let mut worst: Vec<_> = items(&sink["consumers"]).collect();
+        worst.sort_by_key(|lag| (text(&lag["group"]), std::cmp::Reverse(lag["messages"].as_u64())));
+        worst.dedup_by_key(|lag| text(&lag["group"]));
+        self.add_some("  group", worst, |screen, lag| {
+            let age = lag["seconds"].as_f64().map(|seconds| format!(" and {}", time(seconds))).unwrap_or_default();
+            let (group, messages, topic) =
+                (text(&lag["group"]), count(&lag["messages"], "message"), text(&lag["topic"]));
+            screen.add("  group", format!("{group} lags by up to {messages}{age}, in {topic}/{}", lag["partition"]));
+        });
     }
-    let mut snapshots: Vec<_> = items(&source["snapshots"]).collect();
-    snapshots.sort_by_key(|snapshot| snapshot["state"] == "queued");
-    for snapshot in snapshots.iter().take(MAX_SNAPSHOTS_SHOWN) {
-        let percent = snapshot["done"].as_f64().unwrap_or_default() * 100.0;
-        add(
+
+    fn snapshot(&mut self, snapshot: &Value) {
+        let done = number(&snapshot["done"]);
+        let bar = "#".repeat((done * BAR_WIDTH as f64) as usize);
+        let left = snapshot["seconds_left"].as_f64().map(|left| format!("{} left", time(left)));
+        let (table, rows, state) =
+            (text(&snapshot["table"]), count(&snapshot["rows"], "row"), text(&snapshot["state"]));
+        let percent = (done * 100.0) as u32;
+        self.add(
             "snapshot",
-            format!(
-                "{}: {percent:.0}%, {} rows, {}",
-                text(&snapshot["table"]),
-                snapshot["rows"],
-                text(&snapshot["state"])
-            ),
+            format!("[{bar:.<BAR_WIDTH$}] {percent:>3}% {table}: {rows}, {}", left.as_deref().unwrap_or(state)),
         );
     }
-    if snapshots.len() > MAX_SNAPSHOTS_SHOWN {
-        add("snapshot", format!("and {} more tables", snapshots.len() - MAX_SNAPSHOTS_SHOWN));
-    }
-    for problem in items(&source["problems"]).chain(source.get("error").filter(|error| !error.is_null())) {
-        add("problem", text(&problem["message"]).into());
-        problem["command"].as_str().inspect(|command| add("  then", command.to_string()));
-    }
-    for held in items(&source["held"]) {
-        add(
-            "held",
-            format!(
-                "{} for sink {}: {} events ({})",
-                text(&held["table"]),
-                text(&held["sink"]),
-                held["events"],
-                size(&held["bytes"])
-            ),
-        );
+
+    fn held(&mut self, held: &Value) {
+        let (events, bytes) = (count(&held["events"], "event"), size(&held["bytes"]));
+        self.add("held", format!("{} for sink {}: {events} ({bytes})", text(&held["table"]), text(&held["sink"])));
         let key = held["key"].as_str().map(|key| format!(", key {key}")).unwrap_or_default();
         let record = held["record_bytes"].as_u64().map(|bytes| format!(", {bytes} bytes")).unwrap_or_default();
-        add("  first", format!("event {}{key}{record}", text(&held["event_id"])));
-        add("  why", text(&held["cause"]).into());
-        add("  then", text(&held["command"]).into());
+        self.add("  first", format!("event {}{key}{record}", text(&held["event_id"])));
+        self.add("  why", text(&held["cause"]));
+        self.add("  then", text(&held["command"]));
     }
-    items(&source["notes"]).for_each(|note| add("note", text(note).into()));
-    lines
+}
+
+fn bottleneck(stage: &str, sink: &str) -> String {
+    match stage {
+        "source" => "the source, which sends no faster".into(),
+        "snapshot_rate" => "`snapshot_rate`".into(),
+        "assembler" => "the assembler: changes wait for a snapshot, for fetched values or for the state folder".into(),
+        "processor" => "wakeline's processor time, in decoding and encoding".into(),
+        "consumers" => format!("the consumers of sink {sink}"),
+        _ => format!("sink {sink}"),
+    }
 }
 
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -113,6 +177,23 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_default()
+}
+
+fn count(amount: &Value, noun: &str) -> String {
+    format!("{amount} {noun}{}", if amount == 1 { "" } else { "s" })
+}
+
 fn size(bytes: &Value) -> String {
-    bytesize::ByteSize(bytes.as_u64().unwrap_or_default()).display().iec().to_string()
+    bytesize::ByteSize(number(bytes) as u64).display().iec().to_string()
+}
+
+fn time(seconds: f64) -> String {
+    match seconds {
+        ..120.0 => format!("{seconds:.0} s"),
+        ..7200.0 => format!("{:.0} min", seconds / 60.0),
+        ..172_800.0 => format!("{:.0} h", seconds / 3600.0),
+        _ => format!("{:.0} days", seconds / 86_400.0),
+    }
 }

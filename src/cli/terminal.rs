@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::util::SubscriberInitExt;
+use parking_lot::Mutex;
 
-use crate::config::{LogFormat, LogLevel};
+/// The lines that stay below all else on stderr.
+static FOOTER: Mutex<Vec<String>> = Mutex::new(Vec::new());
+/// Few enough for the cursor to get back above them on any terminal.
+const MAX_FOOTER_LINES: usize = 12;
 
 /// Escapes control characters, but for line breaks.
 pub fn printable(text: &str) -> String {
@@ -29,7 +29,23 @@ pub fn entry(text: &str) -> String {
 
 /// To stderr.
 pub fn say(text: &str) {
-    let _ = io::stderr().write_all(format!("{}\n", entry(text)).as_bytes());
+    let footer = FOOTER.lock();
+    redraw(&footer, &format!("{}\n", entry(text)), &footer);
+}
+
+/// Call it only if stderr is a terminal.
+pub fn set_footer(lines: &[String]) {
+    let lines: Vec<_> = lines.iter().take(MAX_FOOTER_LINES).map(|line| printable(line).replace('\n', " ")).collect();
+    let mut footer = FOOTER.lock();
+    redraw(&footer, "", &lines);
+    *footer = lines;
+}
+
+fn redraw(old_footer: &[String], text: &str, footer: &[String]) {
+    let erase = "\x1b[F\x1b[K".repeat(old_footer.len());
+    // With wrapping off, each takes one row.
+    let footer: String = footer.iter().map(|line| format!("\x1b[?7l{line}\x1b[?7h\n")).collect();
+    let _ = io::stderr().write_all(format!("{erase}{text}{footer}").as_bytes());
 }
 
 /// To stdout. False once nobody reads it.
@@ -40,35 +56,4 @@ pub fn print(text: &str) -> bool {
 
 pub fn fail(message: &str) {
     if tracing::dispatcher::has_been_set() { tracing::error!("{message}") } else { say(&format!("error: {message}")) }
-}
-
-struct TextLog;
-
-impl Write for TextLog {
-    /// Gets one whole entry at a time.
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        say(&String::from_utf8_lossy(bytes));
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-pub fn start_logging(level: LogLevel, format: LogFormat) {
-    let level = match level {
-        LogLevel::Error => LevelFilter::ERROR,
-        LogLevel::Warn => LevelFilter::WARN,
-        LogLevel::Info => LevelFilter::INFO,
-        LogLevel::Debug => LevelFilter::DEBUG,
-    };
-    let registry = tracing_subscriber::registry()
-        .with(Targets::new().with_target("wakeline", level).with_default(LevelFilter::ERROR));
-    let layer = tracing_subscriber::fmt::layer().with_ansi(false).with_target(false).log_internal_errors(false);
-    match format {
-        LogFormat::Text => registry.with(layer.with_writer(|| TextLog)).init(),
-        LogFormat::Json => registry.with(layer.json().flatten_event(true).with_writer(io::stderr)).init(),
-    }
-    std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
 }

@@ -9,8 +9,12 @@ macro_rules! only_if {
     )*};
 }
 
+mod admin;
+mod changes;
 mod keys;
 mod parse;
+#[cfg(test)]
+mod reference;
 mod registry;
 mod sinks;
 mod sources;
@@ -26,6 +30,8 @@ use std::time::Duration;
 use toml::Spanned;
 use wakeline_actors::{StoreLimits, SupervisionSpec};
 
+pub use admin::{AdminConfig, DEFAULT_ADMIN};
+pub use changes::Changes;
 pub use keys::{LogFormat, LogLevel};
 pub use parse::nearest;
 pub use registry::RegistryConfig;
@@ -34,7 +40,6 @@ pub use sources::SourceConfig;
 
 use self::parse::{Environment, Mistake};
 
-pub const DEFAULT_ADMIN: &str = "127.0.0.1:8686";
 const TOPIC_RULE: &str = "a topic's name has up to 249 of the letters a to z, digits, ., _ and -";
 const MIB: u64 = 1 << 20;
 const MAX_FILE_BYTES: u64 = 4 * MIB;
@@ -45,16 +50,23 @@ pub struct Config {
     pub shutdown_timeout: Duration,
     pub log_level: LogLevel,
     pub log_format: LogFormat,
-    pub listen: SocketAddr,
-    pub token: Option<String>,
+    pub admin: AdminConfig,
+    pub otlp: Option<crate::logging::otlp::Collector>,
     /// `None` unless a sink uses Avro.
     pub registry: Option<RegistryConfig>,
     pub supervision: SupervisionSpec,
     pub blocked_after: Duration,
     pub sources: Vec<SourceConfig>,
+    /// The keys that are set, with their secrets redacted.
+    pub shown: serde_json::Value,
+    written: changes::Written,
 }
 
 impl Config {
+    pub fn source(&self, name: &str) -> Option<&SourceConfig> {
+        self.sources.iter().find(|source| source.name == name)
+    }
+
     /// The error names the file and the line.
     pub fn load(path: &Path) -> Result<Self, String> {
         let (shown, mut text) = (path.display(), String::new());
@@ -85,7 +97,7 @@ impl Config {
     }
 
     fn from_text(text: &str, base: &Path, environment: Environment) -> Result<Self, Mistake> {
-        let file = parse::parse(text, environment)?;
+        let (file, table) = parse::parse(text, environment)?;
         let mut sources = sources::resolve(&file.sources, base)?;
         sinks::attach(&file.sinks, &mut sources, base)?;
         if let Some(budget) =
@@ -93,7 +105,9 @@ impl Config {
         {
             return Err(Mistake::at(budget, "`memory_budget` must be at least 1MiB for each source"));
         }
-        let (listen, token) = admin(&file.admin)?;
+        let mut shown = serde_json::json!(file);
+        drop_nulls(&mut shown);
+        sources.iter().for_each(|source| shown["sources"][&source.name]["url"] = source.upstream.address().into());
         let seconds = |time: Option<values::Time>, default| time.map_or(Duration::from_secs(default), |time| time.0);
         Ok(Self {
             state_dir: base.join(file.state_dir.unwrap_or("state".into())),
@@ -104,8 +118,8 @@ impl Config {
             shutdown_timeout: seconds(file.shutdown_timeout, 25),
             log_level: file.log.level.0,
             log_format: file.log.format.0,
-            listen,
-            token,
+            admin: admin::resolve(&file.admin, base)?,
+            otlp: admin::otlp(&file.otlp)?,
             registry: registry::resolve(&file.registry, &sources, base)?,
             supervision: SupervisionSpec {
                 // A read of the log may take a second, and a step must be allowed several of those.
@@ -114,6 +128,8 @@ impl Config {
             },
             blocked_after: seconds(file.supervision.blocked_after, 10),
             sources,
+            shown,
+            written: changes::flatten(table, base),
         })
     }
 }
@@ -126,19 +142,10 @@ fn listen_address(listen: &Option<Spanned<String>>, default: &str) -> Result<Spa
         .ok_or_else(|| Mistake::at(&listen, format!("write `listen` as an address and a port, like \"{default}\"")))
 }
 
-fn admin(admin: &keys::Admin) -> Result<(SocketAddr, Option<String>), Mistake> {
-    let listen = listen_address(&admin.listen, DEFAULT_ADMIN)?;
-    let address = *listen.get_ref();
-    match &admin.token {
-        Some(token)
-            if token.get_ref().0.is_empty() || !token.get_ref().0.bytes().all(|byte| byte.is_ascii_graphic()) =>
-        {
-            Err(Mistake::at(token, "`token` must be ASCII without spaces, and not empty"))
-        }
-        None if !address.ip().is_loopback() => {
-            Err(Mistake::at(&listen, "other machines can reach this address, so [admin] needs a `token`"))
-        }
-        token => Ok((address, token.as_ref().map(|token| token.get_ref().0.clone()))),
+fn drop_nulls(value: &mut serde_json::Value) {
+    if let Some(section) = value.as_object_mut() {
+        section.retain(|_, value| !value.is_null());
+        section.values_mut().for_each(drop_nulls);
     }
 }
 

@@ -30,11 +30,13 @@ impl Mistake {
 
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
-pub fn parse(text: &str, environment: Environment) -> Result<File, Mistake> {
+/// Gives the keys twice: typed, and as they are written.
+pub fn parse(text: &str, environment: Environment) -> Result<(File, toml::Table), Mistake> {
     let mistake = |error: toml::de::Error| Mistake { span: error.span(), message: reword(error.message()) };
     let mut table = DeTable::parse(text).map_err(mistake)?;
     table.get_mut().iter_mut().try_for_each(|(_, value)| fill_in(value, environment))?;
-    File::deserialize(toml::de::Deserializer::from(table)).map_err(mistake)
+    let file = File::deserialize(toml::de::Deserializer::from(table.clone())).map_err(mistake)?;
+    Ok((file, toml::Table::deserialize(toml::de::Deserializer::from(table)).map_err(mistake)?))
 }
 
 fn fill_in(value: &mut Spanned<DeValue>, environment: Environment) -> Result<(), Mistake> {

@@ -1,12 +1,11 @@
 //! The `[registry]` section.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use percent_encoding::percent_decode_str;
 use toml::Spanned;
 use ureq::http::Uri;
-use ureq::tls::{Certificate, PemItem};
 
 use super::parse::Mistake;
 use super::values::Secret;
@@ -20,6 +19,14 @@ const DEFAULT_TOPIC: &str = "_wakeline_schemas";
 pub enum RegistryConfig {
     BuiltIn(builtin::Settings),
     External(external::Settings),
+}
+
+/// Whether they agree in what does not come from the section itself.
+pub fn is_alike(a: &Option<RegistryConfig>, b: &Option<RegistryConfig>) -> bool {
+    match (a, b) {
+        (Some(RegistryConfig::BuiltIn(a)), Some(RegistryConfig::BuiltIn(b))) => a.kafka == b.kafka,
+        _ => a.is_some() == b.is_some(),
+    }
 }
 
 /// The section is checked even if no sink needs it.
@@ -84,7 +91,10 @@ fn external(section: &keys::Registry, url: &Spanned<Secret>, base: &Path) -> Res
         _ => return Err(Mistake::at(url, "a login needs both a `username`, without a colon, and a `password`")),
     };
     only_if!(section, address.starts_with("https://"), "a `url` that starts with https://": ca_file);
-    let authorities = section.ca_file.as_ref().map(|path| read_authorities(path, base)).transpose()?;
+    let read = |path: &Spanned<_>| {
+        crate::http::read_authorities(&base.join(path.get_ref())).map_err(|reason| Mistake::at(path, reason))
+    };
+    let authorities = section.ca_file.as_ref().map(read).transpose()?;
     Ok(external::Settings { url: address, login, authorities })
 }
 
@@ -102,21 +112,6 @@ fn split_url(url: &str) -> Option<(String, Option<&str>)> {
         // Or the @ may be part of a path, and the login would go to another host.
         && !login.is_some_and(|login| login.contains('/'));
     is_valid.then_some((address, login))
-}
-
-fn read_authorities(path: &Spanned<PathBuf>, base: &Path) -> Result<Vec<Certificate<'static>>, Mistake> {
-    let file = base.join(path.get_ref());
-    let pem =
-        std::fs::read(&file).map_err(|error| Mistake::at(path, format!("cannot read {}: {error}", file.display())))?;
-    let certificate = |item| match item {
-        PemItem::Certificate(certificate) => Some(certificate),
-        _ => None,
-    };
-    let certificates: Vec<_> = ureq::tls::parse_pem(&pem).map_while(Result::ok).filter_map(certificate).collect();
-    if certificates.is_empty() {
-        return Err(Mistake::at(path, format!("{} holds no certificate. `ca_file` must be PEM", file.display())));
-    }
-    Ok(certificates)
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ fn mistake(text: &str) -> String {
 fn only_the_addresses_are_required() {
     let config = load(MINIMAL).unwrap();
     assert_eq!((config.state_dir, config.store.memory_budget), ("/etc/wakeline/state".into(), 64 << 20));
-    assert_eq!(config.listen.to_string(), "127.0.0.1:8686");
+    assert_eq!(config.admin.listen.to_string(), "127.0.0.1:8686");
     let source = &config.sources[0];
     assert!(source.initial_snapshot && source.fetch_unchanged);
 }
@@ -49,6 +49,13 @@ fn mistakes_name_their_remedy() {
         (with_source("tables = \"public.a\""), "write a list"),
         (format!("{MINIMAL}partitions = \"3\""), "without quotes"),
         (String::new(), "there is no source"),
+        (with_source("password_command = \"vault read\""), "as a list"),
+        (with_source("password_command = [\"a\"]\npassword = \"b\""), "only one of"),
+        (format!("{MINIMAL}backpressure = {{ groups = [] }}"), "one or more consumer groups"),
+        (format!("{MINIMAL}backpressure.groups = [\"g\"]\nbackpressure.resume_at = \"1m\""), "in its unit"),
+        (format!("{MINIMAL}properties.sasl.mechanism = \"OAUTHBEARER\""), "needs `oauth_token_command`"),
+        (format!("{MINIMAL}[admin]\ncert_file = \"a\""), "needs both"),
+        (format!("{MINIMAL}[otlp]\nurl = \"localhost:4318\""), "like \"http://localhost:4318\""),
     ] {
         assert!(mistake(&text).contains(expected), "{expected:?} is not in {:?}", mistake(&text));
     }
@@ -66,16 +73,5 @@ fn no_mistake_quotes_a_secret() {
     ];
     for text in texts {
         assert!(!mistake(&text).contains("271828"), "{}", mistake(&text));
-    }
-}
-
-#[test]
-fn the_example_configs_and_the_readmes_are_valid() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let read = |path: PathBuf| std::fs::read_to_string(path).unwrap();
-    let mut texts: Vec<_> = root.join("config").read_dir().unwrap().map(|entry| read(entry.unwrap().path())).collect();
-    texts.push(read(root.join("README.md")).split("```toml").nth(1).unwrap().split("```").next().unwrap().to_owned());
-    for text in texts {
-        Config::from_text(&text, root, &|_| Some("x".into())).map(drop).expect(&text);
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::de::{DeserializeOwned, Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use wakeline_actors::LagLimit;
 
 pub const REDACTED: &str = "<redacted>";
 
@@ -79,6 +80,32 @@ impl<'de> Deserialize<'de> for Time {
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&humantime::format_duration(self.0))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Lag(pub LagLimit);
+
+impl<'de> Deserialize<'de> for Lag {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let limit = match toml::Value::deserialize(deserializer)? {
+            toml::Value::Integer(messages) => u64::try_from(messages).ok().map(LagLimit::Messages),
+            other => Time::deserialize(other).ok().map(|time| LagLimit::Time(time.0)),
+        };
+        limit.map(Self).ok_or_else(|| {
+            D::Error::custom(
+                "write a number of messages without quotes, or a time from a second to a day, like \"10m\"",
+            )
+        })
+    }
+}
+
+impl Serialize for Lag {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            LagLimit::Messages(messages) => messages.serialize(serializer),
+            LagLimit::Time(time) => Time(time).serialize(serializer),
+        }
     }
 }
 

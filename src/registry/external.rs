@@ -9,7 +9,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use ureq::http::{Method, Request, Uri};
-use ureq::tls::{Certificate, RootCerts, TlsConfig, TlsProvider};
+use ureq::tls::Certificate;
 use wakeline_actors::Fault;
 use wakeline_actors::format::{Registrar, Undeliverable, WireSchema};
 
@@ -62,12 +62,8 @@ impl Answer {
 
 impl External {
     pub fn new(settings: &Settings) -> Self {
-        let roots = settings.authorities.as_deref().map_or(RootCerts::PlatformVerifier, RootCerts::new_with_certs);
-        let tls = TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(roots).build();
-        // The login goes to this address and no other.
-        let config = ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
-        let config =
-            config.tls_config(tls).timeout_global(Some(TIMEOUT)).max_idle_connections_per_host(REQUESTS_AT_ONCE);
+        let config = crate::http::client(settings.authorities.as_deref());
+        let config = config.timeout_global(Some(TIMEOUT)).max_idle_connections_per_host(REQUESTS_AT_ONCE);
         let basic =
             |(username, password): &_| format!("Basic {}", BASE64_STANDARD.encode(format!("{username}:{password}")));
         Self {

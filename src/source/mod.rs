@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use wakeline_actors::Fault;
-use wakeline_actors::source::Source;
+use wakeline_actors::source::{LogGauge, Source};
 
 pub use selection::TableSelection;
 
@@ -31,6 +31,11 @@ pub trait Upstream: Send + Sync {
 
     /// Changes nothing. `reads_tables` says whether snapshots or fetches are on.
     async fn check(&self, reads_tables: bool, has_state: bool) -> Result<Vec<Finding>, Fault>;
+
+    /// How much log its claim keeps, asked while the engine is not connected.
+    async fn gauge(&self) -> Result<Option<LogGauge>, Fault> {
+        Ok(None)
+    }
 
     /// What `drop` would remove, beside the engine's state.
     async fn leftovers(&self) -> Result<Vec<String>, Fault> {

@@ -113,3 +113,90 @@ fn a_tables_name_cannot_drive_the_terminal() {
         assert!(!shown.contains('\u{1b}') && !shown.contains("\nname"), "{shown:?}");
     }
 }
+
+#[test]
+fn the_openapi_document_is_whole_and_each_of_its_endpoints_answers() {
+    let db = Database::new(&Load::table("ev", 1));
+    let service = Service::start(&db.to_file(""));
+    let document = service.get("/openapi.json");
+    for reference in document.to_string().split(r##""$ref":"#"##).skip(1).map(|rest| rest.split('"').next().unwrap()) {
+        assert!(document.pointer(reference).is_some(), "{reference}");
+    }
+    let paths = document["paths"].as_object().unwrap();
+    assert!(paths.len() > 20);
+    for (path, operations) in paths {
+        let path = path.replace("{name}", "db").replace("{table}", "ev").replace("{a}", "1").replace("{b}", "1");
+        for method in operations.as_object().unwrap().keys() {
+            let (code, body) = service.request(&method.to_uppercase(), &path, &[], "");
+            assert!([200, 400, 409].contains(&code), "{method} {path}: {code} {body}");
+        }
+    }
+    let (code, body) = service.request("POST", "/sources/db/snapshot", &[], &" ".repeat(256 * 1024 + 1));
+    assert_eq!((code, body.as_str()), (413, r#"{"error":"a request's body has at most 256 KiB"}"#));
+    assert_contains(&service.cli(&["completions", "bash"]).expect(0).stdout, "--accept-partitions");
+}
+
+#[test]
+fn the_config_and_recent_events_show_no_secret_and_no_row_unless_asked() {
+    let db = Database::new("CREATE TABLE ev (id text PRIMARY KEY, note text)");
+    let config = db.source("") + &db.kafka_sink(&KAFKA, "properties = { sasl.password = 'hunter2', linger.ms = 2 }");
+    let service = Service::start(&config);
+    let shown = service.get("/config");
+    assert_eq!(
+        shown["sinks"]["kafka"]["properties"],
+        serde_json::json!({ "linger.ms": "2", "sasl.password": "<redacted>" })
+    );
+    assert_eq!(
+        shown["sources"]["db"]["url"],
+        format!("postgres://postgres@127.0.0.1:{}/{}", db.postgres.port(), db.name)
+    );
+
+    let recent = |sql: &str| {
+        db.run(sql);
+        service.catch_up(&db);
+        service.get("/events/recent")[0].take()
+    };
+    let table = recent(
+        "INSERT INTO ev SELECT 'confidential' || generate_series(1, 30); DELETE FROM ev WHERE id = 'confidential1'",
+    );
+    assert_eq!(
+        [&table["table"], &table["events"][8]["operation"], &table["events"][9]["operation"]],
+        ["public.ev", "insert", "delete"]
+    );
+    assert!(table["events"][10].is_null() && !table.to_string().contains("confidential"));
+
+    service.reload(&format!("admin.show_rows = true\n{config}"));
+    let table = recent("INSERT INTO ev VALUES ('a', repeat('é', 200))");
+    assert_eq!(table["events"][9]["after"], serde_json::json!({ "id": "a", "note": "é".repeat(128) + "…" }));
+    service.reload(&config);
+    assert!(service.get("/events/recent")[0]["events"][9]["after"].is_null());
+}
+
+#[test]
+fn tls_guards_the_api_and_a_reload_renews_its_certificate_and_token() {
+    let db = Database::new("CREATE TABLE ev (id int PRIMARY KEY)");
+    let [old, new] = [(); 2].map(|()| wakeline_services::Certificates::generate());
+    let config = |certificate: &std::path::Path, key: &std::path::Path, token: &str| {
+        let (certificate, key) = (certificate.display(), key.display());
+        format!(
+            "admin.cert_file = '{certificate}'\nadmin.key_file = '{key}'\nadmin.token = '{token}'\n{}",
+            db.to_file("")
+        )
+    };
+    let service = Service::new(&config(&old.server_cert(), &old.server_key(), "old"));
+    let url = service.admin.replace("127.0.0.1", "https://localhost");
+    let cli = |command: &str, ca: std::path::PathBuf, token: &str| {
+        service.cli(&[command, "--admin", &url, "--ca-file", ca.to_str().unwrap(), "--token", token])
+    };
+    service.spawn();
+    service.sandbox.wait_until("it answers", PATIENCE, || (cli("status", old.ca(), "old").code == 0).then_some(()));
+    service.cli(&["status", "--token", "old"]).expect(1);
+
+    service.configure(&config(&new.server_cert(), &old.server_key(), "new"));
+    assert_contains(&cli("reload", old.ca(), "old").expect(1).stderr, "that certificate's key");
+    service.configure(&config(&new.server_cert(), &new.server_key(), "new"));
+    cli("reload", old.ca(), "old").expect(0);
+    let codes =
+        [(old.ca(), "new"), (new.ca(), "old"), (new.ca(), "new")].map(|(ca, token)| cli("status", ca, token).code);
+    assert_eq!(codes, [1, 1, 0]);
+}

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use wakeline_services::{Certificates, Kafka};
+use wakeline_services::Kafka;
 
 use crate::harness::*;
 
@@ -96,8 +96,7 @@ fn two_tables_never_share_a_topic_by_accident() {
 
 #[test]
 fn tls_sasl_and_a_user_who_may_not_create_topics() {
-    let certificates = Certificates::generate();
-    let kafka = Kafka::builder().secured(&certificates).start();
+    let (kafka, certificates) = &*SECURED_KAFKA;
     let config = |db: &Database, prefix: &str, mechanism: &str, user: &str, password: &str, ca: &std::path::Path| {
         format!(
             "{}[sinks.kafka]\ntype = 'kafka'\nbrokers = '{}'\ntopic_prefix = '{prefix}'\n[sinks.kafka.properties]\n\
@@ -115,7 +114,7 @@ fn tls_sasl_and_a_user_who_may_not_create_topics() {
         Service::new(&config.replace("type = 'kafka'", &format!("type = 'kafka'\ncompression = '{compression}'")))
             .once()
             .expect(0);
-        assert_eq!(Events::from_kafka(&kafka, &db.topic("ev")).fold(), db.rows("ev"));
+        assert_eq!(Events::from_kafka(kafka, &db.topic("ev")).fold(), db.rows("ev"));
     }
 
     let db = Database::new(&Load::table("ev", 3));
@@ -129,5 +128,5 @@ fn tls_sasl_and_a_user_who_may_not_create_topics() {
     assert_contains(&service.once().expect(1).stderr, "Create it beforehand");
     kafka.create_topic("granted.public.ev", 2, &[]);
     service.once().expect(0);
-    assert_eq!(Events::from_kafka(&kafka, "granted.public.ev").fold(), db.rows("ev"));
+    assert_eq!(Events::from_kafka(kafka, "granted.public.ev").fold(), db.rows("ev"));
 }

@@ -1,7 +1,6 @@
 //! What an operator can ask of one source.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use crate::chain::{Chain, Slot};
 use crate::model::TableName;
@@ -11,7 +10,7 @@ use crate::source::{PastGap, Selection};
 use crate::status::{HoldKind, Phase};
 use crate::store::{Key, Kind};
 use crate::supervisor::Supervision;
-use crate::{Fault, FaultKind, GapPolicy, assembler, snapshotter};
+use crate::{Fault, FaultKind, GapPolicy, SourceSpec, assembler, snapshotter};
 
 /// Why a command was not carried out.
 #[derive(Debug)]
@@ -23,6 +22,7 @@ impl From<Fault> for Refusal {
     }
 }
 
+#[derive(Clone)]
 pub struct SourceHandle {
     pub(super) supervision: Arc<Supervision>,
     pub(super) slot: Arc<Slot>,
@@ -30,7 +30,11 @@ pub struct SourceHandle {
 
 impl SourceHandle {
     pub fn name(&self) -> &str {
-        &self.slot.spec.name
+        &self.slot.name
+    }
+
+    pub(super) fn spec(&self) -> Arc<SourceSpec> {
+        self.slot.spec.get()
     }
 
     pub(super) fn chain(&self) -> Option<Arc<Chain>> {
@@ -39,24 +43,6 @@ impl SourceHandle {
 
     pub(super) fn running(&self) -> Result<Arc<Chain>, Refusal> {
         self.chain().ok_or_else(|| Refusal(format!("the source {} is not running; its status says why", self.name())))
-    }
-
-    /// Also resets the breaker.
-    pub async fn restart(&self, timeout: Duration) {
-        if let Some(chain) = self.chain() {
-            let _ = tokio::time::timeout(timeout, chain.drain()).await;
-        }
-        self.supervision.restart();
-    }
-
-    pub(super) async fn stop(&self, timeout: Duration) -> Result<(), Fault> {
-        self.supervision.retire();
-        let drained = match self.chain() {
-            Some(chain) => tokio::time::timeout(timeout, chain.drain()).await,
-            None => Ok(Ok(())),
-        };
-        self.supervision.stop();
-        drained.unwrap_or_else(|_| Err(Fault::transient(format!("its sinks did not finish within {timeout:?}"))))
     }
 
     /// Whether all that was committed before it connected, and every snapshot, is delivered or held.
@@ -79,7 +65,13 @@ impl SourceHandle {
         tables: &[String],
         filter: Option<String>,
         sink: Option<&str>,
+        truncate: bool,
     ) -> Result<Vec<TableName>, Refusal> {
+        if truncate && filter.is_some() {
+            return Err(Refusal(
+                "a truncate would also void the rows that the condition leaves out. Use only one".into(),
+            ));
+        }
         let chain = self.running()?;
         let captured = chain.live.lock().tables.clone();
         let find = |name: &String| find_table(&captured, name, "captured");
@@ -97,7 +89,7 @@ impl SourceHandle {
             }
         }
         let (owner, request) =
-            (chain.owner.clone(), recovery::SnapshotRequest { selections, sinks: self.sinks(sink)?, truncate: false });
+            (chain.owner.clone(), recovery::SnapshotRequest { selections, sinks: self.sinks(&chain, sink)?, truncate });
         let duties = chain.shared.coordinator.ask(|reply| recovery::Message::Snapshot(owner, request, reply)).await??;
         start_snapshots(&chain, duties).await?;
         Ok(tables)
@@ -110,7 +102,8 @@ impl SourceHandle {
         sink: Option<&str>,
         mut release: Release,
     ) -> Result<Vec<(String, TableName)>, Refusal> {
-        let (chain, sinks) = (self.running()?, self.sinks(sink)?);
+        let chain = self.running()?;
+        let sinks = self.sinks(&chain, sink)?;
         let mut holds = chain.live.lock().holds.clone();
         holds.retain(|(sink, _), _| sinks.contains(sink));
         if let Some(name) = table {
@@ -135,14 +128,16 @@ impl SourceHandle {
         from: Option<&str>,
         table: Option<&str>,
     ) -> Result<Vec<TableName>, Refusal> {
-        let from = from.map(|text| self.slot.spec.source.parse_position(text)).transpose()?;
+        let from = from.map(|text| self.spec().source.parse_position(text)).transpose()?;
         if let (Phase::Halted, _, Some(Fault { kind: FaultKind::Gap, .. })) = self.supervision.state() {
             if table.is_some() {
                 return Err(Refusal("the gap is in the whole log, so it cannot be settled for one table".into()));
             }
             *self.slot.decision.lock() = Some(Decision { action, from: from.map_or(PastGap::Earliest, PastGap::At) });
             self.supervision.restart();
-            return self.outcome_of_restart().await.map(|()| Vec::new());
+            // A command that has halted the source again must not report success.
+            let halt = self.outcome_of_restart().await.err().filter(|fault| !fault.is_transient());
+            return halt.map_or(Ok(Vec::new()), |fault| Err(fault.into()));
         }
         let chain = self.running()?;
         let mut tables: Vec<_> = chain.live.lock().table_gaps.keys().cloned().collect();
@@ -171,26 +166,14 @@ impl SourceHandle {
         Ok(tables)
     }
 
-    /// Waits a moment, so that a command that has halted the source again does not report success.
-    async fn outcome_of_restart(&self) -> Result<(), Refusal> {
-        for _ in 0..100 {
-            match self.supervision.state() {
-                (Phase::Halted, _, Some(fault)) => return Err(fault.into()),
-                (Phase::Running, ..) => break,
-                _ => tokio::time::sleep(Duration::from_millis(50)).await,
-            }
-        }
-        Ok(())
-    }
-
     /// The records of up to `limit` events that were skipped.
     pub async fn skipped(&self, limit: usize) -> Result<Vec<serde_json::Value>, Fault> {
         let key = Key::new(self.name(), Kind::Skipped);
         self.slot.store.run(move |store| store.scan_from(&key, &key).take(limit).collect()).await
     }
 
-    fn sinks(&self, name: Option<&str>) -> Result<Vec<usize>, Refusal> {
-        let sinks = &self.slot.spec.sinks;
+    fn sinks(&self, chain: &Chain, name: Option<&str>) -> Result<Vec<usize>, Refusal> {
+        let sinks = &chain.spec.sinks;
         let chosen: Vec<_> =
             (0..sinks.len()).filter(|&sink| name.is_none_or(|name| sinks[sink].name == name)).collect();
         if chosen.is_empty() {

@@ -3,55 +3,87 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::SourceHandle;
-use crate::Fault;
+use super::{SourceHandle, advice};
 use crate::chain::Chain;
 use crate::model::now_us;
 use crate::publisher::Queue;
-use crate::status::{FlowReport, Health, HeldReport, Phase, SinkReport, SourceReport, stale_rows_note};
+use crate::status::{
+    Condition, FlowReport, Health, HeldReport, Phase, Problem, RecentTable, SinkReport, SnapshotProgress, SourceReport,
+    stale_rows_note,
+};
 use crate::store::{Key, Kind};
+use crate::{Fault, FaultKind};
 
 /// For how long the age of the last batch stands for the lag, when nothing waits in the sinks.
 const DELAY_IS_CURRENT: Duration = Duration::from_secs(1);
 
 impl SourceHandle {
     pub fn report(&self) -> SourceReport {
-        let (state, breaker, error) = self.supervision.state();
-        let chain = self.chain();
-        let (flow, problems) = chain.as_deref().map(|chain| (flow(chain), problems(chain))).unwrap_or_default();
+        let ((state, breaker, error), chain, name) = (self.supervision.state(), self.chain(), self.name());
+        let (mut flow, mut problems) = chain.as_deref().map(|chain| (flow(chain), problems(chain))).unwrap_or_default();
+        let lasting = &self.slot.lasting;
+        lasting.meter.lock().fill_in(&mut flow, self.slot.store.room());
+        let is_paused = lasting.paused.load(Relaxed);
+        if is_paused {
+            let command = Some(format!("wakeline resume {name}"));
+            problems.insert(0, Problem { fault: Fault::definite("it was paused by `wakeline pause`"), command });
+        }
         let sinks_answered =
             chain.as_ref().is_some_and(|chain| chain.sinks.iter().all(|sink| sink.answered_after.lock().is_some()));
         let is_spooling = flow.sinks.iter().any(|sink| sink.spooled_events > 0);
-        let health = match state {
-            Phase::Halted | Phase::Stopped => Health::Stopped,
-            Phase::Running if sinks_answered && problems.is_empty() && flow.held.is_empty() && !is_spooling => {
-                Health::Healthy
+        let condition = match state {
+            Phase::Halted | Phase::Stopped => Condition::Halted,
+            Phase::Starting | Phase::Recovering => Condition::Recovering,
+            Phase::Running if is_paused => Condition::Paused,
+            Phase::Running if !flow.sinks.is_empty() && flow.sinks.iter().all(|sink| sink.paused_for_consumers) => {
+                Condition::Paused
             }
+            _ if sinks_answered && problems.is_empty() && flow.held.is_empty() && !is_spooling => Condition::Normal,
+            _ => Condition::Degraded,
+        };
+        let health = match condition {
+            Condition::Normal => Health::Healthy,
+            Condition::Halted => Health::Stopped,
             _ => Health::Degraded,
         };
-        let is_stuck =
-            chain.as_ref().is_some_and(|chain| chain.live.lock().problems.values().any(|fault| !fault.is_transient()));
+        let is_stuck = is_paused
+            || chain
+                .as_ref()
+                .is_some_and(|chain| chain.live.lock().problems.values().any(|fault| !fault.is_transient()));
         let mut notes = chain.map(|chain| chain.live.lock().notes.clone()).unwrap_or_default();
-        let stale: Vec<(_, Vec<_>)> = self.slot.store.scan(&Key::new(self.name(), Kind::StaleRows)).unwrap_or_default();
-        notes.extend(stale.iter().map(|(table, columns)| stale_rows_note(self.name(), table, columns)));
-        let (name, restarts) = (self.name().to_owned(), self.supervision.restarts());
-        SourceReport { name, health, state, breaker, restarts, error, problems, is_stuck, notes, flow }
+        let stale: Vec<(_, Vec<_>)> = self.slot.store.scan(&Key::new(name, Kind::StaleRows)).unwrap_or_default();
+        notes.extend(stale.iter().map(|(table, columns)| stale_rows_note(name, table, columns)));
+        let error = error.map(|fault| Problem {
+            command: (state == Phase::Halted).then(|| advice::after_halt(name, &fault)),
+            fault,
+        });
+        let (name, restarts) = (name.to_owned(), self.supervision.restarts());
+        SourceReport { name, condition, health, state, breaker, restarts, error, problems, is_stuck, notes, flow }
+    }
+
+    /// Each table's last events, oldest first.
+    pub fn recent_events(&self) -> Vec<RecentTable> {
+        self.slot.lasting.recent.list(&self.spec())
     }
 }
 
-fn problems(chain: &Chain) -> Vec<Fault> {
+fn problems(chain: &Chain) -> Vec<Problem> {
     let figures = chain.live.lock();
-    let mut problems: Vec<_> = figures.problems.values().cloned().collect();
-    for (sink, state) in chain.spec.sinks.iter().zip(&chain.sinks) {
-        if state.blocked_publishers.load(Relaxed) > 0 && !state.unreachable.load(Relaxed) {
+    let mut faults: Vec<_> = figures.problems.values().cloned().collect();
+    for (index, (sink, state)) in chain.spec.sinks.iter().zip(&chain.sinks).enumerate() {
+        if state.blocked_publishers.load(Relaxed) > 0 && !state.unreachable.load(Relaxed) && !chain.holds_back(index) {
             let waited = chain.spec.tuning().blocked_after;
-            problems.push(Fault::transient(format!("sink {}: changes have waited over {waited:?} for it", sink.name)));
+            faults.push(Fault::transient(format!("sink {}: changes have waited over {waited:?} for it", sink.name)));
         }
     }
-    problems
+    faults
         .extend(figures.refused.iter().map(|(table, why)| Fault::definite(format!("{table} is not captured: {why}"))));
-    problems.extend(figures.table_gaps.iter().map(|(table, why)| Fault::gap(format!("{table} has a gap: {why}"))));
-    problems
+    faults.extend(figures.table_gaps.iter().map(|(table, why)| Fault::gap(format!("{table} has a gap: {why}"))));
+    let problem = |fault: Fault| Problem {
+        command: (fault.kind == FaultKind::Gap).then(|| advice::recover(&chain.spec.name)),
+        fault,
+    };
+    faults.into_iter().map(problem).collect()
 }
 
 fn flow(chain: &Chain) -> FlowReport {
@@ -61,42 +93,56 @@ fn flow(chain: &Chain) -> FlowReport {
     let mut lag =
         figures.delay.filter(|(_, at)| at.elapsed() < DELAY_IS_CURRENT).map_or(Duration::ZERO, |(delay, _)| delay);
     let mut buffered = chain.log_credits.used() + chain.replay_credits.used() + chain.snapshot_credits.used();
+    let meter = chain.lasting.meter.lock();
     for (index, (sink, state)) in chain.spec.sinks.iter().zip(&chain.sinks).enumerate() {
         let (queues, position) = (state.spool.totals(), state.ledger.position().commit);
-        delivered = delivered.min(position);
+        delivered = queues.values().map(|totals| totals.floor).fold(delivered.min(position), u64::min);
         buffered += state.window.used() + state.spool_credits.used();
-        if let Some(commit_time_us) = state.ledger.oldest_commit_time_us() {
+        let spooled_since = queues.values().filter_map(|totals| totals.commit_time_us);
+        if let Some(commit_time_us) = spooled_since.chain(state.ledger.oldest_commit_time_us()).min() {
             lag = lag.max(Duration::from_micros((now_us() - commit_time_us).max(0) as u64));
         }
+        let (events_per_second, bytes_per_second) = meter.rates(index);
         sinks.push(SinkReport {
             name: sink.name.clone(),
             position: show(position),
             delivered_events: state.delivered_events.load(Relaxed),
+            events_per_second,
+            bytes_per_second,
             spooled_events: queues.values().map(|totals| totals.events).sum(),
             spooled_bytes: queues.values().map(|totals| totals.bytes).sum(),
             spool_is_only_copy: queues.values().any(|totals| totals.floor < figures.confirmed),
+            paused_for_consumers: state.consumers_lag.load(Relaxed),
+            consumers: state.consumers.lock().clone(),
         });
         for ((_, table), hold) in figures.holds.iter().filter(|((sink, _), _)| *sink == index) {
             let totals = queues.get(&Queue::Held(table.clone())).copied().unwrap_or_default();
-            let (sink, table) = (sink.name.clone(), table.to_string());
-            held.push(HeldReport { sink, table, hold: hold.clone(), events: totals.events, bytes: totals.bytes });
+            let (sink, table, events, bytes) = (sink.name.clone(), table.to_string(), totals.events, totals.bytes);
+            let command = advice::release(&chain.spec.name, &sink, &table, hold.kind);
+            held.push(HeldReport { sink, table, hold: hold.clone(), events, bytes, command });
         }
     }
     let log_end = figures.gauge.end.max(figures.read);
+    let progress = |((_, id), report): (&(_, u64), &crate::status::SnapshotReport)| SnapshotProgress {
+        seconds_left: meter.snapshot_seconds_left(*id, report.done),
+        report: report.clone(),
+    };
+    let snapshots: Vec<_> = figures.snapshots.iter().map(progress).collect();
     FlowReport {
         read_position: Some(show(figures.read)),
         confirmed_position: Some(show(figures.confirmed)),
         log_end_position: Some(show(log_end)),
         lag_bytes: log_end.saturating_sub(delivered),
         lag_seconds: lag.as_secs_f64(),
-        retained_log_bytes: figures.gauge.retained_bytes,
         max_retained_log_bytes,
         buffered_bytes: buffered as u64,
         open_transactions: figures.open_transactions,
         spilled_bytes: figures.spilled_bytes,
         tables: figures.tables.len(),
+        bottleneck: meter.bottleneck(chain, lag, snapshots.iter().any(|snapshot| snapshot.report.state == "reading")),
         sinks,
         held,
-        snapshots: figures.snapshots.values().cloned().collect(),
+        snapshots,
+        ..FlowReport::default()
     }
 }

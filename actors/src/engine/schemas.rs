@@ -27,13 +27,14 @@ impl SourceHandle {
     }
 
     pub async fn versions(&self, table: &TableName) -> Result<Vec<Version>, Fault> {
-        let (spec, table) = (self.slot.spec.clone(), table.clone());
+        let (spec, table) = (self.spec(), table.clone());
         self.slot.store.run(move |store| registry::load_history(store, &spec, &table)).await
     }
 
     /// By today's config, for all sinks.
     pub fn judge(&self, old: &Table, new: &Table) -> Verdict {
-        registry::judge(&self.slot.spec, 0..self.slot.spec.sinks.len(), old, new)
+        let spec = self.spec();
+        registry::judge(&spec, 0..spec.sinks.len(), old, new)
     }
 
     /// What would follow from these statements. With `approve`, it is accepted beforehand.
@@ -67,6 +68,6 @@ impl SourceHandle {
     async fn ask_registry<T>(&self, request: impl FnOnce(Reply<Result<T, Fault>>) -> Request) -> Result<T, Fault> {
         let shared =
             self.slot.shared.lock().clone().ok_or_else(|| Fault::transient("the service is still starting"))?;
-        shared.registry.ask(|reply| registry::Message(self.slot.spec.clone(), request(reply))).await?
+        shared.registry.ask(|reply| registry::Message(self.spec(), request(reply))).await?
     }
 }

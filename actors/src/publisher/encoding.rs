@@ -1,20 +1,14 @@
 //! Encodes a task's next rows into one piece for the sink.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use metrics::{Counter, Histogram};
-
+use super::tally::{Counters, Run, TableCounters, Tally};
 use super::task::Task;
 use crate::SourceSpec;
 use crate::format::{Encoder, Records, Undeliverable};
-use crate::model::{Cell, Event, Operation, Table, TableName, now_us};
+use crate::model::{Cell, Event, Table, TableName, now_us};
 use crate::sink::Outlet;
-
-struct TableMetrics {
-    labels: [(&'static str, String); 3],
-    events: [OnceLock<Counter>; Operation::ALL.len()],
-}
 
 struct Compiled {
     /// As batches have it.
@@ -22,16 +16,7 @@ struct Compiled {
     is_relaxed: bool,
     encoder: Box<dyn Encoder>,
     topic: Arc<str>,
-    metrics: Arc<TableMetrics>,
-}
-
-/// What a piece holds, to be counted when it is delivered.
-#[derive(Default)]
-pub(super) struct Tally {
-    pub rows: usize,
-    pub bytes: usize,
-    events: Vec<(Arc<TableMetrics>, [u32; Operation::ALL.len()])>,
-    oldest_commit_time_us: Option<i64>,
+    metrics: Arc<TableCounters>,
 }
 
 /// Why a piece ends before its task does.
@@ -56,26 +41,21 @@ pub(super) struct Encoders {
     tables: HashMap<TableName, Compiled>,
     /// Of the last piece, to size the next one's buffer.
     bytes_per_row: usize,
-    delivered_bytes: Counter,
-    latency: Histogram,
+    pub counters: Counters,
 }
 
 impl Encoders {
     pub fn new(spec: Arc<SourceSpec>, sink: usize) -> Self {
-        let labels = [("source", spec.name.clone()), ("sink", spec.sinks[sink].name.clone())];
-        let delivered_bytes = metrics::counter!("wakeline_delivered_bytes_total", &labels);
-        let latency = metrics::histogram!("wakeline_commit_to_delivery_seconds", &labels);
-        Self { spec, sink, tables: HashMap::new(), bytes_per_row: 0, delivered_bytes, latency }
+        Self { counters: Counters::new(&spec, sink), spec, sink, tables: HashMap::new(), bytes_per_row: 0 }
     }
 
     pub fn encode(&mut self, task: &Task, outlet: &dyn Outlet) -> (Records, Tally, Option<Stop>) {
-        let (mut records, mut tally) = (Records { now_us: now_us(), ..Records::default() }, Tally::default());
-        let (mut events, piece_bytes) = (task.unsent().peekable(), self.spec.tuning().batch_bytes[self.sink]);
+        let mut records = Records { now_us: now_us(), ..Records::default() };
+        let mut tally = Tally::new(task, records.now_us);
+        let (mut events, piece_bytes) = (task.unsent().peekable(), self.spec.tuning().sinks[self.sink].batch_bytes);
         let expected_rows = events.size_hint().0.min(piece_bytes / self.bytes_per_row.max(64) + 2);
         records.bytes.reserve((expected_rows * (self.bytes_per_row + self.bytes_per_row / 16)).min(2 * piece_bytes));
         records.records.reserve(expected_rows);
-        let first = events.peek().map(|event| event.transaction());
-        tally.oldest_commit_time_us = first.filter(|first| !first.synthetic).map(|first| first.commit_time_us);
 
         let mut stop = None;
         while let Some(&first) = events.peek().filter(|_| stop.is_none() && records.bytes.len() < piece_bytes) {
@@ -86,11 +66,12 @@ impl Encoders {
                 break;
             };
             records.topics.push((records.records.len(), compiled.topic.clone()));
-            let mut counts = [0; Operation::ALL.len()];
+            let mut run = Run::new(compiled.metrics.clone());
             while stop.is_none()
                 && records.bytes.len() < piece_bytes
                 && let Some(event) = events.next_if(|event| event.change.table == first.change.table)
             {
+                let start = records.bytes.len();
                 stop = encode_one(&mut *compiled.encoder, event, outlet, &mut records).err().map(|obstacle| {
                     // The catalogue said NOT NULL, and the row knows better.
                     if !compiled.is_relaxed && has_unexpected_null(event) {
@@ -99,10 +80,9 @@ impl Encoders {
                         Stop::Obstacle(obstacle)
                     }
                 });
-                counts[event.operation() as usize] += u32::from(stop.is_none());
+                run.add(event.operation(), stop.is_none(), records.bytes.len() - start);
             }
-            tally.rows += counts.iter().sum::<u32>() as usize;
-            tally.events.push((compiled.metrics.clone(), counts));
+            tally.push(run);
         }
         tally.bytes = records.bytes.len();
         self.bytes_per_row = tally.bytes.checked_div(tally.rows).unwrap_or(self.bytes_per_row);
@@ -112,27 +92,9 @@ impl Encoders {
     /// From now on the rows of `table` are encoded as `admitted`.
     pub fn compile(&mut self, table: Arc<Table>, admitted: &Arc<Table>, ids: &[u32], is_relaxed: bool) {
         let sink = &self.spec.sinks[self.sink];
-        let labels =
-            [("source", self.spec.name.clone()), ("sink", sink.name.clone()), ("table", table.name.to_string())];
-        let metrics = Arc::new(TableMetrics { labels, events: Default::default() });
+        let metrics = self.counters.for_table(&table.name);
         let (encoder, topic) = (sink.format.encoder(admitted, ids), (sink.topic)(&table.name).into());
         self.tables.insert(table.name.clone(), Compiled { table, is_relaxed, encoder, topic, metrics });
-    }
-
-    pub fn count_delivered(&self, tally: &Tally) {
-        self.delivered_bytes.increment(tally.bytes as u64);
-        if let Some(commit_time_us) = tally.oldest_commit_time_us {
-            self.latency.record((now_us() - commit_time_us).max(0) as f64 / 1e6);
-        }
-        for (table, counts) in &tally.events {
-            for (operation, &count) in Operation::ALL.iter().zip(counts).filter(|(_, count)| **count > 0) {
-                let counter = table.events[*operation as usize].get_or_init(|| {
-                    let labels = [&table.labels[..], &[("operation", operation.name().to_owned())]].concat();
-                    metrics::counter!("wakeline_events_total", &labels)
-                });
-                counter.increment(count.into());
-            }
-        }
     }
 }
 

@@ -89,7 +89,7 @@ impl Holds {
 
         let (source, sink) = (&self.chain.spec.name, &self.chain.spec.sinks[self.sink].name);
         let (event_id, key) = (event.id(), show_key(event));
-        tracing::warn!(source, sink, %table, event_id, key, "skipped an event: {}", cause.0);
+        tracing::warn!(source, sink, %table, transaction = event.transaction().id, event_id, key, "skipped an event: {}", cause.0);
         let labels = [("source", source.clone()), ("sink", sink.clone()), ("table", table.to_string())];
         metrics::counter!("wakeline_skipped_events_total", &labels).increment(1);
         let record = serde_json::json!({

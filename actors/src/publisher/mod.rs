@@ -8,8 +8,10 @@
 mod encoding;
 mod holds;
 mod outlet;
+mod overflow;
 mod prepare;
 mod spool;
+mod tally;
 mod task;
 
 use std::collections::VecDeque;
@@ -21,11 +23,12 @@ pub use holds::Release;
 pub(crate) use spool::{Queue, Spool};
 pub(crate) use task::Work;
 
-use self::encoding::{Encoders, Stop, Tally};
+use self::encoding::{Encoders, Stop};
 use self::holds::Holds;
 use self::outlet::{Opened, Opener};
 use self::prepare::{Prepared, prepare};
 use self::spool::Edit;
+use self::tally::Tally;
 use self::task::Task;
 use crate::Fault;
 use crate::chain::{Chain, SinkState};
@@ -92,6 +95,7 @@ pub(crate) struct Publisher {
     /// Since when it has had work and the sink has taken none.
     unanswered_since: Option<Instant>,
     blocked: bool,
+    waits: bool,
     /// Work from the log goes straight to the backlog.
     spooling: bool,
     /// The next row waits for its encoder.
@@ -107,7 +111,12 @@ impl Role for Publisher {
 
     async fn handle(&mut self, message: Message) -> Result<(), Fault> {
         match message {
-            Message::Work(work) => self.waiting.push_back(work.into()),
+            Message::Work(work) => {
+                if self.sink == 0 {
+                    self.chain.lasting.recent.note(&work.funded.batch, &work.rows, self.chain.spec.tuning().show_rows);
+                }
+                self.waiting.push_back(work.into())
+            }
             Message::Opened(opened) => {
                 self.holds.repartitioned = self.opener.opened(opened);
                 self.started.iter().for_each(|task| self.holds.hold_barred(task, self.opener.topic()));
@@ -129,7 +138,8 @@ impl Role for Publisher {
             return Ok(());
         }
         self.finish_delivered().await?;
-        self.send().await?;
+        let waits = self.send().await?;
+        self.note_waiting(waits);
         self.spool_if_due().await?;
         self.report();
         Ok(())
@@ -169,6 +179,7 @@ impl Publisher {
             releases: Vec::new(),
             unanswered_since: None,
             blocked: false,
+            waits: false,
             spooling: false,
             preparing: false,
             awaits_credit: false,
@@ -182,30 +193,45 @@ impl Publisher {
         &self.chain.sinks[self.sink]
     }
 
-    async fn send(&mut self) -> Result<(), Fault> {
+    /// Sends all that it can. True if the rest must wait for the sink.
+    async fn send(&mut self) -> Result<bool, Fault> {
         let (window, began) = (self.state().window.clone(), Instant::now());
         loop {
             self.apply_releases();
             let unsent = self.started.iter().position(|task| !task.is_sent());
             if self.preparing || (unsent.is_none() && self.waiting.is_empty() && self.unloaded.is_empty()) {
-                return Ok(());
+                return Ok(false);
             }
-            let Some(appetite) = self.opener.outlet().map(|outlet| outlet.appetite()) else { return Ok(()) };
+            if self.chain.holds_back(self.sink) {
+                return Ok(true);
+            }
+            let Some(appetite) = self.opener.outlet().map(|outlet| outlet.appetite()) else { return Ok(true) };
             // Half the window at most, so that a topic that is stuck leaves the others room.
             let is_stuck = self.blocked && self.unanswered_since.is_some() && !self.flights.is_empty();
             if is_stuck || self.bytes_in_flight >= appetite.min(window.limit() / 2) || !self.has_room(&window) {
-                return Ok(());
+                return Ok(true);
             }
             if began.elapsed() > TURN {
                 self.address.post(async { Message::Continue });
-                return Ok(());
+                return Ok(false);
             }
             match unsent {
                 Some(task) => self.send_piece(task, &window),
                 None if self.start_next().await? => {}
-                None => return Ok(()),
+                None => return Ok(false),
             }
             self.finish_delivered().await?;
+        }
+    }
+
+    /// With nothing left to send, it may still wait for the credit that its flights hold.
+    fn note_waiting(&mut self, cannot_send: bool) {
+        let is_starved = || !self.chain.log_credits.has_room() || !self.chain.snapshot_credits.has_room();
+        let waits = cannot_send || (!self.flights.is_empty() && is_starved());
+        if waits != std::mem::replace(&mut self.waits, waits) {
+            let SinkState { waiting_publishers: count, waiting, .. } = self.state();
+            let _ = if waits { count.fetch_add(1, Relaxed) } else { count.fetch_sub(1, Relaxed) };
+            waiting.update(|| count.load(Relaxed) > 0);
         }
     }
 
@@ -325,7 +351,8 @@ impl Publisher {
             let task = self.started.iter_mut().find(|task| task.delivered < task.sent).expect("a flight has a task");
             task.delivered += tally.rows;
             self.bytes_in_flight -= tally.bytes;
-            self.encoders.count_delivered(&tally);
+            self.encoders.counters.delivered(&tally);
+            self.state().delivered_bytes.fetch_add(tally.bytes as u64, Relaxed);
             self.state().delivered_events.fetch_add(tally.rows as u64, Relaxed);
             self.unanswered_since = None;
             self.opener.succeed();
@@ -362,53 +389,6 @@ impl Publisher {
                 self.opener.reopen(release.accept_partitions);
             }
         }
-    }
-
-    fn in_trouble(&self) -> bool {
-        self.blocked || self.opener.has_failed() || self.state().unreachable.load(Relaxed)
-    }
-
-    async fn spool_if_due(&mut self) -> Result<(), Fault> {
-        self.spooling &= self.blocked || !self.unloaded.is_empty();
-        let Some(oldest) = self.started.iter().chain(&self.waiting).find_map(Task::arrived) else { return Ok(()) };
-        let is_late = self.spooling || oldest.elapsed() > self.chain.spec.tuning().blocked_after;
-        let is_due = (is_late && (self.holds_others_up(oldest) || self.chain.retains_too_much()))
-            || (self.draining && (self.in_trouble() || !self.unloaded.is_empty()));
-        if !is_due || !self.chain.has_disk_room() {
-            return Ok(());
-        }
-        self.spooling = true;
-        // What is not in flight need not stay in memory.
-        while let Some(task) =
-            self.started.pop_back_if(|task| task.arrived().is_some() && task.sent == task.delivered && !task.is_sent())
-        {
-            self.waiting.push_front(task);
-        }
-        if let Some(first) =
-            self.waiting.front().filter(|_| self.unloaded.back().is_none_or(|last| last.queue != self.backlog))
-        {
-            self.unloaded.push_back(Unloaded { queue: self.backlog.clone(), next_sequence: first.sequence });
-        }
-        let (state, mut edit, mut tickets) = (&self.chain.sinks[self.sink], Edit::default(), Vec::new());
-        for task in &mut self.started {
-            tickets.extend(task.move_to_spool(state, &self.backlog, &mut edit));
-        }
-        for mut task in self.waiting.drain(..) {
-            tickets.extend(task.move_to_spool(state, &self.backlog, &mut edit));
-        }
-        self.store(edit, tickets).await
-    }
-
-    /// Whether another sink, or another topic of this one, could go on if this Publisher gave back its credits.
-    fn holds_others_up(&self, waiting_since: Instant) -> bool {
-        self.chain.sinks.iter().enumerate().any(|(index, sink)| {
-            let could_go_on = if index == self.sink {
-                self.opener.topic().is_some() && *sink.answered_after.lock() > Some(waiting_since)
-            } else {
-                sink.blocked_publishers.load(Relaxed) == 0
-            };
-            could_go_on && !sink.unreachable.load(Relaxed)
-        })
     }
 
     fn report(&mut self) {

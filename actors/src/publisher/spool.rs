@@ -31,6 +31,9 @@ pub(super) struct Entry {
     pub floor: u64,
     events: u64,
     bytes: u64,
+    /// Of its first change, if that is from the log.
+    #[serde(default)]
+    commit_time_us: Option<i64>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -39,6 +42,8 @@ pub(crate) struct Totals {
     pub bytes: u64,
     /// At or before the first entry's.
     pub floor: u64,
+    /// Likewise.
+    pub commit_time_us: Option<i64>,
 }
 
 /// Changes to the spool, to be made as one.
@@ -99,7 +104,10 @@ impl Spool {
     }
 
     pub(super) fn add(&self, edit: &mut Edit, queue: Queue, sequence: u64, floor: u64, batch: &Batch) -> Entry {
-        let entry = Entry { queue, sequence, floor, events: batch.changes.len() as u64, bytes: batch.bytes() as u64 };
+        let first = batch.events().next().map(|first| first.transaction()).filter(|first| !first.synthetic);
+        let (events, bytes) = (batch.changes.len() as u64, batch.bytes() as u64);
+        let entry =
+            Entry { queue, sequence, floor, events, bytes, commit_time_us: first.map(|first| first.commit_time_us) };
         let key = self.key(&entry.queue).number(sequence);
         edit.writes.put(key.clone(), &entry);
         edit.writes.put_batch(key, batch);
@@ -123,8 +131,12 @@ impl Spool {
         let mut queues = self.totals.lock();
         for entry in edit.removed {
             let totals = queues.get_mut(&entry.queue).expect("an entry is counted before it is removed");
-            *totals =
-                Totals { events: totals.events - entry.events, bytes: totals.bytes - entry.bytes, floor: entry.floor };
+            *totals = Totals {
+                events: totals.events - entry.events,
+                bytes: totals.bytes - entry.bytes,
+                floor: entry.floor,
+                commit_time_us: entry.commit_time_us.or(totals.commit_time_us),
+            };
             if totals.events == 0 {
                 queues.remove(&entry.queue);
                 self.store.reclaim();
@@ -157,6 +169,7 @@ impl Spool {
     fn count(&self, entry: &Entry) {
         let mut queues = self.totals.lock();
         let totals = queues.entry(entry.queue.clone()).or_insert(Totals { floor: entry.floor, ..Totals::default() });
+        totals.commit_time_us = totals.commit_time_us.or(entry.commit_time_us);
         totals.events += entry.events;
         totals.bytes += entry.bytes;
     }

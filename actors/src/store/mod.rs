@@ -4,6 +4,7 @@
 //! needs no sync of its own: no cursor can be stored ahead of the entries that it relies on.
 
 mod key;
+mod service_keys;
 mod writes;
 
 use std::os::unix::fs::DirBuilderExt;
@@ -26,6 +27,9 @@ const FORMAT_VERSION: u32 = 1;
 const BATCHES: &str = "batches";
 const MIB: usize = 1 << 20;
 
+/// A key and its value.
+type Entry = (Box<[u8]>, Box<[u8]>);
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Durability {
     Synced,
@@ -35,7 +39,7 @@ pub(crate) enum Durability {
     Scratch,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct StoreLimits {
     /// The whole process's, of which the write buffers take a quarter.
     pub memory_budget: usize,
@@ -46,7 +50,7 @@ pub struct StoreLimits {
 struct Database {
     db: DB,
     folder: PathBuf,
-    min_free_bytes: u64,
+    limits: RwLock<StoreLimits>,
     reclaim_is_due: AtomicBool,
 }
 
@@ -72,7 +76,11 @@ impl Store {
         let families = [(rocksdb::DEFAULT_COLUMN_FAMILY_NAME, values.clone()), (BATCHES, batches)];
         let db = DB::open_cf_with_opts(&values, folder, families).map_err(|error| {
             Fault::definite(if error.as_ref().contains("While lock file") {
-                format!("the state folder {shown} is in use by another wakeline. Stop that one, or give this one its own `state_dir`")
+                format!("the state folder {shown} is in use by another wakeline. Stop that one first. Two services need a `state_dir` each")
+            } else if is_out_of_space(&error) {
+                full(folder)
+            } else if error.kind() != ErrorKind::IOError || error.as_ref().contains("No such file") {
+                damaged(folder, error.as_ref())
             } else {
                 format!("cannot open the state folder {shown}: {error}. Check `state_dir`, its permissions and its disk")
             })
@@ -80,7 +88,7 @@ impl Store {
         let database = Database {
             db,
             folder: folder.to_owned(),
-            min_free_bytes: limits.min_free_bytes,
+            limits: RwLock::new(limits),
             reclaim_is_due: AtomicBool::new(false),
         };
         let store = Self { database: Arc::new(database), revoked: Arc::default(), writing: Arc::default() };
@@ -122,6 +130,26 @@ impl Store {
     /// What the source last asked to have remembered.
     pub fn memo(&self, source: &str) -> Result<Option<String>, Fault> {
         self.get(&Key::new(source, Kind::Memo))
+    }
+
+    /// What the program has kept under this name.
+    pub fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Fault> {
+        self.get(&Key::note(name))
+    }
+
+    pub fn keep_note(&self, name: &str, note: &impl serde::Serialize) -> Result<(), Fault> {
+        let mut writes = Writes::default();
+        writes.put(Key::note(name), note);
+        self.write(writes, Durability::Synced)
+    }
+
+    pub fn set_limits(&self, limits: StoreLimits) {
+        let former = std::mem::replace(&mut *self.database.limits.write(), limits);
+        if former.memory_budget != limits.memory_budget {
+            // Should this fail, the buffer keeps its size until the next start.
+            let size = batch_buffer_bytes(limits.memory_budget).to_string();
+            let _ = self.database.db.set_options_cf(self.batches(), &[("write_buffer_size", &size)]);
+        }
     }
 
     /// A handle whose leases wait only for each other.
@@ -194,14 +222,22 @@ impl Store {
         prefix: &Key,
         from: &Key,
     ) -> impl Iterator<Item = Result<T, Fault>> + use<'_, T> {
-        let mut options = ReadOptions::default();
-        options.set_iterate_range(from.0.clone()..prefix.end());
-        let entries = self.database.db.iterator_opt(rocksdb::IteratorMode::Start, options);
-        entries.map(|entry| self.parse(&entry.map_err(|error| self.fault(error))?.1))
+        self.entries(prefix, from).map(|entry| self.parse(&entry?.1))
     }
 
     pub(crate) fn scan<T: DeserializeOwned>(&self, prefix: &Key) -> Result<Vec<T>, Fault> {
         self.scan_from(prefix, prefix).collect()
+    }
+
+    pub(crate) fn keys(&self, prefix: &Key) -> Result<Vec<Key>, Fault> {
+        self.entries(prefix, prefix).map(|entry| Ok(Key(entry?.0.into()))).collect()
+    }
+
+    fn entries(&self, prefix: &Key, from: &Key) -> impl Iterator<Item = Result<Entry, Fault>> + use<'_> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_range(from.0.clone()..prefix.end());
+        let entries = self.database.db.iterator_opt(rocksdb::IteratorMode::Start, options);
+        entries.map(|entry| entry.map_err(|error| self.fault(error)))
     }
 
     pub(crate) fn batch(&self, key: &Key) -> Result<Batch, Fault> {
@@ -209,14 +245,18 @@ impl Store {
         bytes.and_then(|bytes| Batch::read_from(&bytes)).ok_or_else(|| self.damaged("a stored batch cannot be read"))
     }
 
+    /// How much more the disk may take, if it says.
+    pub(crate) fn room(&self) -> Option<u64> {
+        let disk = rustix::fs::statvfs(&self.database.folder).ok()?;
+        Some(disk.f_bavail.saturating_mul(disk.f_frsize).saturating_sub(self.database.limits.read().min_free_bytes))
+    }
+
     /// Why no more batches may be written, if the disk is nearly full.
     pub(crate) fn lacks_room(&self) -> Option<Fault> {
-        let Database { folder, min_free_bytes, .. } = &*self.database;
-        let disk = rustix::fs::statvfs(folder).ok()?;
-        (disk.f_bavail.saturating_mul(disk.f_frsize) < *min_free_bytes).then(|| {
+        (self.room() == Some(0)).then(|| {
             Fault::transient(format!(
                 "the disk of {} has less than `min_free_disk` left, so reading has stopped. Free some space",
-                folder.display()
+                self.database.folder.display()
             ))
         })
     }
@@ -251,16 +291,37 @@ impl Store {
     fn fault(&self, error: rocksdb::Error) -> Fault {
         match error.kind() {
             ErrorKind::Corruption => self.damaged(error.as_ref()),
+            _ if is_out_of_space(&error) => Fault::transient(full(&self.database.folder)),
             _ => Fault::transient(format!("the state folder {} failed: {error}", self.database.folder.display())),
         }
     }
 
     fn damaged(&self, how: &str) -> Fault {
-        Fault::definite(format!(
-            "the state in {} is damaged: {how}. Move the folder aside to start again from the source's own position",
-            self.database.folder.display()
-        ))
+        Fault::definite(damaged(&self.database.folder, how))
     }
+}
+
+fn damaged(folder: &Path, how: &str) -> String {
+    format!(
+        "the state in {} is damaged: {how}. With the service stopped, move the folder aside. The next start then resumes \
+         where the source was last confirmed, and snapshots the tables again",
+        folder.display()
+    )
+}
+
+fn is_out_of_space(error: &rocksdb::Error) -> bool {
+    error.as_ref().contains("No space left")
+}
+
+fn full(folder: &Path) -> String {
+    format!(
+        "the disk of the state folder {} is full. Nothing is lost: free some space beside the folder",
+        folder.display()
+    )
+}
+
+fn batch_buffer_bytes(memory_budget: usize) -> usize {
+    (memory_budget / 8).clamp(MIB, 64 * MIB)
 }
 
 /// Sized for a few small values and for queues that are written and read once.
@@ -282,7 +343,7 @@ fn options(memory_budget: usize) -> (Options, Options) {
 
     // Blob files keep compaction from copying the batches.
     let mut batches = values.clone();
-    batches.set_write_buffer_size((memory_budget / 8).clamp(MIB, 64 * MIB));
+    batches.set_write_buffer_size(batch_buffer_bytes(memory_budget));
     batches.set_enable_blob_files(true);
     batches.set_min_blob_size(4096);
     (values, batches)

@@ -16,7 +16,7 @@ pub(crate) fn backoff(failures: u32) -> Duration {
     doubled.mul_f64(1.0 + fastrand::f64() / 4.0).min(MAX_BACKOFF)
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum BreakerState {
     #[default]

@@ -7,6 +7,7 @@ mod breaker;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -18,13 +19,13 @@ pub(crate) use breaker::backoff;
 use self::breaker::Breaker;
 use crate::runtime::{ActorKind, Address, Mailbox, Probe, Role, Scope};
 use crate::status::ActorReport;
-use crate::{Fault, SupervisionSpec};
+use crate::{Fault, SupervisionSpec, Tunable};
 
 const TICK: Duration = Duration::from_millis(500);
 /// How long a generation must run before it counts as a success.
 const PROVEN_AFTER: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {
     #[default]
@@ -35,6 +36,12 @@ pub enum Phase {
     /// Waiting for a person.
     Halted,
     Stopped,
+}
+
+/// Numbers are shared by all groups, so that a source which is removed and added again still counts upwards.
+pub(crate) fn next_generation() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, SeqCst)
 }
 
 /// One attempt to run the group.
@@ -62,6 +69,7 @@ pub(crate) type Launch = Arc<dyn Fn(Generation) + Send + Sync>;
 struct Record {
     phase: Phase,
     generation: u64,
+    attempts: u64,
     breaker: Breaker,
     /// Why it is not running.
     fault: Option<Fault>,
@@ -74,12 +82,12 @@ struct Record {
 /// What outlives the generations, and the Supervisor actor itself.
 pub(crate) struct Supervision {
     name: String,
-    spec: SupervisionSpec,
+    spec: Arc<Tunable<SupervisionSpec>>,
     record: Mutex<Record>,
 }
 
 impl Supervision {
-    pub fn new(name: &str, spec: SupervisionSpec) -> Arc<Self> {
+    pub fn new(name: &str, spec: Arc<Tunable<SupervisionSpec>>) -> Arc<Self> {
         Arc::new(Self { name: name.to_owned(), spec, record: Mutex::default() })
     }
 
@@ -92,13 +100,15 @@ impl Supervision {
         scope.on_close(move || supervision.end_generation(Phase::Recovering));
         address.send(Message::Restart);
         address.send(Message::Tick);
-        mailbox.start(Supervisor { supervision: self.clone(), launch, address, next_attempt: None });
+        mailbox.start(Supervisor { supervision: self.clone(), launch: Some(launch), address, next_attempt: None });
     }
 
     /// Replaces the group now, whatever the breaker says.
     pub fn restart(&self) {
+        self.end_generation(Phase::Recovering);
         let mut record = self.record.lock();
-        record.fault = None;
+        // The old generation may have a failure on its way, which no longer counts.
+        (record.fault, record.generation) = (None, 0);
         if let Some(supervisor) = &record.supervisor {
             supervisor.send(Message::Restart);
         }
@@ -111,6 +121,7 @@ impl Supervision {
 
     pub fn stop(&self) {
         self.end_generation(Phase::Stopped);
+        self.record.lock().supervisor.take().inspect(|supervisor| supervisor.send(Message::Stop));
     }
 
     fn end_generation(&self, phase: Phase) {
@@ -131,7 +142,7 @@ impl Supervision {
     }
 
     pub fn restarts(&self) -> u64 {
-        self.record.lock().generation.saturating_sub(1)
+        self.record.lock().attempts.saturating_sub(1)
     }
 
     /// The Supervisor, then the actors of its latest generation, leaving out Supervisors, which report themselves.
@@ -141,7 +152,7 @@ impl Supervision {
             kind: probe.kind,
             name: probe.name.clone(),
             state,
-            restarts: record.generation.saturating_sub(1),
+            restarts: record.attempts.saturating_sub(1),
             breaker: record.breaker.state,
             queue: probe.queue(),
             last_progress: probe.vitals().last_progress.map(|at| std::time::SystemTime::now() - at.elapsed()),
@@ -172,11 +183,13 @@ enum Message {
     Failed { generation: u64, probe: Arc<Probe>, fault: Fault },
     Restart,
     Tick,
+    Stop,
 }
 
 struct Supervisor {
     supervision: Arc<Supervision>,
-    launch: Launch,
+    /// Dropped once it has stopped, and with it all that the group was made of.
+    launch: Option<Launch>,
     address: Address<Message>,
     next_attempt: Option<Instant>,
 }
@@ -192,7 +205,8 @@ impl Role for Supervisor {
                 self.supervision.record.lock().breaker = Breaker::default();
                 self.attempt();
             }
-            Message::Tick => self.on_tick(),
+            Message::Tick if self.launch.is_some() => self.on_tick(),
+            Message::Tick | Message::Stop => self.launch = None,
         }
         Ok(())
     }
@@ -202,11 +216,10 @@ impl Supervisor {
     fn attempt(&mut self) {
         self.next_attempt = None;
         let mut record = self.supervision.record.lock();
-        if record.phase == Phase::Stopped {
-            return;
-        }
+        let Some(launch) = self.launch.clone().filter(|_| record.phase != Phase::Stopped) else { return };
         record.phase = Phase::Starting;
-        record.generation += 1;
+        record.generation = next_generation();
+        record.attempts += 1;
         record.breaker.attempt();
         let (number, address) = (record.generation, self.address.clone());
         let scope = Scope::new(self.supervision.name.clone(), move |probe, fault| {
@@ -214,7 +227,6 @@ impl Supervisor {
         });
         record.scope = Some(scope.clone());
         let generation = Generation { number, scope: scope.clone(), supervision: self.supervision.clone() };
-        let launch = self.launch.clone();
         scope.enter(move || launch(generation));
     }
 
@@ -226,11 +238,12 @@ impl Supervisor {
         }
         metrics::counter!("wakeline_failures_total", "source" => name.clone(), "actor" => format!("{:?}", probe.kind))
             .increment(1);
+        fault.count(name);
         for actor in [(probe.kind, probe.name.clone()), (ActorKind::Supervisor, name.clone())] {
             record.last_errors.insert(actor, fault.message.clone());
         }
         let phase = if fault.is_transient() {
-            let wait = record.breaker.fail(Instant::now(), self.supervision.spec.breaker_cooldown);
+            let wait = record.breaker.fail(Instant::now(), self.supervision.spec.get().breaker_cooldown);
             self.next_attempt = Some(Instant::now() + wait);
             let breaker = if record.breaker.state == BreakerState::Open { "the breaker is open; " } else { "" };
             tracing::warn!(source = name, "{fault} ({breaker}next attempt in {} s)", wait.as_secs());
@@ -254,7 +267,7 @@ impl Supervisor {
             record.breaker.succeed();
         }
         if let Some(scope) = &record.scope {
-            scope.check_for_stall(self.supervision.spec.stall_timeout);
+            scope.check_for_stall(self.supervision.spec.get().stall_timeout);
         }
     }
 }

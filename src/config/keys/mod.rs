@@ -19,7 +19,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::values::{Choice, Secret, Size, Time};
+use super::values::{Choice, Lag, Secret, Size, Time};
 
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(documented::DocumentedFieldsOpt))]
@@ -42,6 +42,8 @@ pub struct File {
     pub log: Log,
     #[serde(default)]
     pub admin: Admin,
+    #[serde(default)]
+    pub otlp: Otlp,
     #[serde(default)]
     pub registry: Registry,
     #[serde(default)]
@@ -73,6 +75,24 @@ pub struct Admin {
     pub listen: Option<Spanned<String>>,
     /// Required of every request but health and metrics.
     pub token: Option<Spanned<Secret>>,
+    /// Serves HTTPS with this certificate and its chain, as PEM.
+    pub cert_file: Option<Spanned<PathBuf>>,
+    /// Its key.
+    pub key_file: Option<Spanned<PathBuf>>,
+    /// Whether `/events/recent` shows rows' values.
+    /// Default: `false`
+    #[serde(default)]
+    pub show_rows: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFieldsOpt))]
+#[serde(deny_unknown_fields)]
+pub struct Otlp {
+    /// An OpenTelemetry collector's OTLP/HTTP address, for [traces](monitoring.md#traces).
+    pub url: Option<Spanned<Secret>>,
+    /// The `Authorization` header to send it.
+    pub authorization: Option<Spanned<Secret>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -109,6 +129,24 @@ pub struct Supervision {
     /// The wait between trials while a circuit breaker is open.
     /// Default: `"15s"`
     pub breaker_cooldown: Option<Time>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFieldsOpt))]
+#[serde(deny_unknown_fields)]
+pub struct Backpressure {
+    /// The ids of the consumer groups to watch.
+    /// Default: required
+    pub groups: Spanned<Vec<String>>,
+    /// The lag, in any one partition, past which delivery pauses: a number of messages, or a time like `"10m"`.
+    /// Default: `1000000`
+    pub pause_at: Option<Spanned<Lag>>,
+    /// The lag at which it goes on.
+    /// Default: half of `pause_at`
+    pub resume_at: Option<Spanned<Lag>>,
+    /// The lag past which health is `DEGRADED`.
+    /// Default: a tenth of `pause_at`
+    pub warn_at: Option<Spanned<Lag>>,
 }
 
 choices! {

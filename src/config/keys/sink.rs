@@ -65,6 +65,10 @@ pub struct Sink {
     /// Kafka. Passed to librdkafka. Those that would break a guarantee are refused.
     /// Default: `{}`
     pub properties: Option<Spanned<Dotted>>,
+    /// Kafka. A program that prints an [OAUTHBEARER token](managed.md#kafka), as a list of words.
+    pub oauth_token_command: Option<Spanned<crate::config::values::CommandLine>>,
+    /// Kafka. Watches [consumers' lag](monitoring.md#consumer-lag). Its keys end this table.
+    pub backpressure: Option<Spanned<super::Backpressure>>,
 
     /// Debezium format, in JSON. Wraps each key and value in `schema` and `payload`.
     /// Default: `false`

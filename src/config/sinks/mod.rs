@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use toml::Spanned;
-use wakeline_actors::SinkSpec;
 use wakeline_actors::format::Format;
 use wakeline_actors::sink::Sink;
+use wakeline_actors::{SinkSpec, SinkTuning};
 
 use super::keys::sink::{self as keys, Encoding, FormatName, SinkKind};
 use super::parse::Mistake;
@@ -30,7 +30,7 @@ pub struct SinkConfig {
     pub name: String,
     pub destination: Destination,
     pub is_avro: bool,
-    pub(super) batch_bytes: usize,
+    pub(super) tuning: SinkTuning,
     topic_prefix: String,
     pub(super) topics: BTreeMap<String, String>,
     /// `None` is the native format.
@@ -126,7 +126,7 @@ fn collide(a: &SinkConfig, b: &SinkConfig) -> bool {
 fn resolve(name: &Spanned<String>, section: &keys::Sink, source: &str, base: &Path) -> Result<SinkConfig, Mistake> {
     let (kind, is_debezium) = (section.r#type.0, section.format.0 == FormatName::Debezium);
     only_if!(section, kind == SinkKind::File, "type = \"file\"": path);
-    only_if!(section, kind == SinkKind::Kafka, "type = \"kafka\"": brokers partitions replication_factor topic_config compression max_record_size properties);
+    only_if!(section, kind == SinkKind::Kafka, "type = \"kafka\"": brokers partitions replication_factor topic_config compression max_record_size properties oauth_token_command backpressure);
     only_if!(section, is_debezium, "format = \"debezium\"": include_schema decimals times binary tombstones);
     let avro = section.encoding.as_ref().filter(|encoding| encoding.get_ref().0 == Encoding::Avro);
     if let Some(avro) = avro.filter(|_| kind != SinkKind::Kafka) {
@@ -144,7 +144,7 @@ fn resolve(name: &Spanned<String>, section: &keys::Sink, source: &str, base: &Pa
         return Err(Mistake::at(topics, TOPIC_RULE));
     }
     let destination = match kind {
-        SinkKind::Kafka => Destination::Kafka(kafka::settings(name, section)?),
+        SinkKind::Kafka => Destination::Kafka(kafka::settings(name, section, base)?),
         SinkKind::File => Destination::File(
             base.join(value(&section.path).ok_or_else(|| Mistake::at(name, "a file sink needs `path`"))?),
         ),
@@ -163,5 +163,14 @@ fn resolve(name: &Spanned<String>, section: &keys::Sink, source: &str, base: &Pa
         return Err(Mistake::at(size, "`batch_size` is from 1KiB to 16MiB"));
     }
     let batch_bytes = value(&section.batch_size).map_or(128 << 10, |size| size.0 as usize);
-    Ok(SinkConfig { name: name.get_ref().clone(), destination, is_avro, batch_bytes, topic_prefix, topics, debezium })
+    let backpressure = section.backpressure.as_ref().map(|keys| kafka::backpressure(keys.get_ref())).transpose()?;
+    Ok(SinkConfig {
+        name: name.get_ref().clone(),
+        destination,
+        is_avro,
+        tuning: SinkTuning { batch_bytes, backpressure },
+        topic_prefix,
+        topics,
+        debezium,
+    })
 }

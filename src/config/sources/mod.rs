@@ -62,7 +62,8 @@ impl SourceConfig {
             blocked_after: config.blocked_after,
             compatibility: Box::new(compatibility),
             on_incompatible: self.on_incompatible,
-            batch_bytes: self.sinks.iter().map(|sink| sink.batch_bytes).collect(),
+            show_rows: config.admin.show_rows,
+            sinks: self.sinks.iter().map(|sink| sink.tuning.clone()).collect(),
         }
     }
 }

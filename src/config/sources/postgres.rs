@@ -52,7 +52,7 @@ mod tests {
     fn load(lines: &str) -> Settings {
         let environment = |name: &str| (name == "PASSWORD").then(|| "a\"b\nslot = '${OTHER}'".to_owned());
         let text = format!("[sources.shop]\nurl = 'postgres://cdc@db/shop'\n{lines}");
-        let section = parse(&text, &environment).unwrap().sources.pop_first().unwrap().1;
+        let section = parse(&text, &environment).unwrap().0.sources.pop_first().unwrap().1;
         let (base, tables) = (Path::new("/"), Default::default());
         let password = super::super::password(&section, base).unwrap();
         let common = Common { name: "shop", base, password, password_command: None, tables, skip_operations: vec![] };

@@ -38,7 +38,7 @@ pub fn serve(registry: Arc<BuiltIn>, listener: TcpListener) -> std::io::Result<S
             .app_data(registry.clone())
             .app_data(web::PayloadConfig::new(MAX_BODY_BYTES))
             .app_data(web::QueryConfig::default().error_handler(|error, _| ApiError(400, error.to_string()).into()))
-            .wrap_fn(move |request, service| match is_foreign(request.headers(), is_loopback) {
+            .wrap_fn(move |request, service| match is_foreign(request.head(), is_loopback) {
                 false => Either::Left(service.call(request)),
                 true => Either::Right(ready(Ok(request.error_response(foreign())))),
             })

@@ -31,15 +31,15 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(settings: &Settings) -> Result<Self, Fault> {
-        let mut config = settings.kafka.client_config();
-        config.remove("group.id").set("enable.auto.commit", "false").set("auto.offset.reset", "error");
+        let mut config = settings.kafka.consumer_config();
+        config.set("auto.offset.reset", "error");
         // With a rack it may read from a follower, whose end lags.
         config.remove("client.rack");
         // It fetches only while it is asked to, and then wants to hear of the end at once.
         config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "0").set("fetch.error.backoff.ms", "50");
-        config.set("message.max.bytes", "1000000").set("queued.max.messages.kbytes", "4096");
-        config.set("fetch.queue.backoff.ms", "5");
-        let consumer: BaseConsumer<_> = config.create_with_context(Context::default()).map_err(client_fault)?;
+        let consumer: BaseConsumer<_> =
+            config.create_with_context(Context::new(&settings.kafka)).map_err(client_fault)?;
+        settings.kafka.authorize(consumer.client())?;
         let name = CString::new(&*settings.topic).map_err(|error| client_fault(error.into()))?;
         // SAFETY: the client is alive, and copies the name.
         let topic = unsafe { c::rd_kafka_topic_new(consumer.client().native_ptr(), name.as_ptr(), null_mut()) };

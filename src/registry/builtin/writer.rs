@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::ClientContext;
+use rdkafka::client::{ClientContext, OAuthToken};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
@@ -14,19 +14,24 @@ use super::topic::{TIMEOUT, client_fault};
 use super::{Settings, record};
 use crate::sink::kafka::Context;
 
-#[derive(Default)]
 struct Reports {
-    logger: Context,
+    context: Context,
     outcomes: Mutex<Vec<Result<i64, Code>>>,
 }
 
 impl ClientContext for Reports {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        self.context.generate_oauth_token(config)
+    }
+
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.logger.log(level, facility, message);
+        self.context.log(level, facility, message);
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.logger.error(error, reason);
+        self.context.error(error, reason);
     }
 }
 
@@ -54,7 +59,9 @@ impl Writer {
         config.set("enable.gapless.guarantee", "false");
         // Small, because each look at the topic fetches its last batch again.
         config.set("batch.size", "65536").set("linger.ms", "0");
-        let producer: BaseProducer<_> = config.create_with_context(Reports::default()).map_err(client_fault)?;
+        let reports = Reports { context: Context::new(&settings.kafka), outcomes: Mutex::default() };
+        let producer: BaseProducer<_> = config.create_with_context(reports).map_err(client_fault)?;
+        settings.kafka.authorize(producer.client())?;
         let _ = producer.client().fetch_metadata(Some(&settings.topic), TIMEOUT);
         Ok(Self { producer, topic: settings.topic.clone() })
     }

@@ -1,13 +1,15 @@
 //! The Kafka sink: idempotent, `acks=all`, one topic per table.
 
+mod lag;
 mod murmur;
 mod producer;
 mod rounds;
 mod settings;
+mod tokens;
 pub mod topics;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -17,10 +19,11 @@ use rdkafka::error::RDKafkaErrorCode;
 use tokio::sync::Semaphore;
 use wakeline_actors::Fault;
 use wakeline_actors::format::{Record, Records, Undeliverable};
-use wakeline_actors::sink::{Connection, Outlet, Receipt, Sink};
+use wakeline_actors::sink::{Connection, ConsumerLag, Outlet, Receipt, Sink};
 
 pub use producer::Context;
 pub use settings::{Settings, refuse_property};
+pub use tokens::Tokens;
 
 use self::producer::Producer;
 use self::rounds::Topic;
@@ -40,7 +43,8 @@ impl Sink for Kafka {
 
     fn connection(&self) -> Arc<dyn Connection> {
         let (settings, opens) = (self.0.clone(), Semaphore::new(OPENS_AT_ONCE));
-        Arc::new(Cluster(Arc::new(Clients { settings, producers: Mutex::default(), admin: Mutex::default(), opens })))
+        let (producers, admin, lag, has_new_topic) = Default::default();
+        Arc::new(Cluster(Arc::new(Clients { settings, producers, admin, opens, lag, has_new_topic })))
     }
 }
 
@@ -59,6 +63,16 @@ struct Clients {
     /// Kept only while topics are being opened.
     admin: Mutex<Weak<Admin>>,
     opens: Semaphore,
+    lag: Mutex<lag::Watcher>,
+    has_new_topic: AtomicBool,
+}
+
+impl Drop for Clients {
+    fn drop(&mut self) {
+        // Closing a consumer waits for its broker, which an actor's thread must not.
+        let watcher = std::mem::take(self.lag.get_mut());
+        std::thread::spawn(move || drop(watcher));
+    }
 }
 
 struct Cluster(Arc<Clients>);
@@ -75,7 +89,10 @@ impl Clients {
         }
         let purpose = (batch_bytes, topic.filter(|topic| isolated.contains(*topic)).map(str::to_owned));
         if !by_use.contains_key(&purpose) {
-            let producer = Producer::new(self.settings.client_config().set("batch.size", batch_bytes.to_string()))?;
+            let producer = Producer::new(
+                self.settings.client_config().set("batch.size", batch_bytes.to_string()),
+                Context::new(&self.settings),
+            )?;
             by_use.insert(purpose.clone(), producer);
         }
         Ok(by_use[&purpose].clone())
@@ -104,6 +121,9 @@ impl Clients {
         }
         let brokers = &self.settings.brokers;
         Err(match context.complaint.lock().clone() {
+            Some((RDKafkaErrorCode::Authentication, reason)) if self.settings.tokens.is_some() => Fault::transient(
+                format!("cannot log in to Kafka at {brokers}: {reason}. Check what `oauth_token_command` prints"),
+            ),
             Some((RDKafkaErrorCode::Authentication, reason)) => Fault::definite(format!(
                 "Kafka at {brokers} refused the login: {reason}. Correct the sasl.* entries of the sink's `properties`"
             )),
@@ -123,6 +143,7 @@ impl Clients {
         // Closing it takes a tenth of a second, which the first record should not wait for.
         std::thread::spawn(move || drop(admin));
         let facts = facts?;
+        self.has_new_topic.store(true, Relaxed);
         let batch_bytes = self.settings.batch_bytes(facts.limit);
         let producer = self.producer(batch_bytes, Some(name))?;
         let topic =
@@ -150,6 +171,18 @@ impl Connection for Cluster {
         let (clients, topic) = (self.0.clone(), topic.expect("each topic has its own Publisher").to_owned());
         let _turn = self.0.opens.acquire().await;
         Ok(Box::new(blocking(move || clients.open(&topic)).await?))
+    }
+
+    async fn consumer_lag(&self, groups: Vec<String>, topics: Vec<String>) -> Result<Vec<ConsumerLag>, Fault> {
+        let clients = self.0.clone();
+        blocking(move || {
+            let mut watcher = clients.lag.lock();
+            if clients.has_new_topic.swap(false, Relaxed) {
+                watcher.forget_topics();
+            }
+            watcher.measure(&clients.settings, &groups, &topics)
+        })
+        .await
     }
 
     fn close(&self) {

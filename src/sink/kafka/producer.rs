@@ -8,15 +8,18 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
-use rdkafka::client::{Client, ClientContext};
+use rdkafka::client::{Client, ClientContext, OAuthToken};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryResult, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer};
 use rdkafka::{ClientConfig, Message};
 use wakeline_actors::Fault;
 
+use super::{Settings, Tokens};
+
 #[derive(Default)]
 pub struct Context {
+    tokens: Option<Arc<Tokens>>,
     /// The first failure, and the topic that caused it if one did.
     failure: Mutex<Option<(Fault, Option<String>)>>,
     /// What librdkafka last complained of, which says more than a time-out does.
@@ -25,6 +28,12 @@ pub struct Context {
 }
 
 impl ClientContext for Context {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(&self, _config: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        Ok(self.tokens.as_ref().ok_or("the sink has no `oauth_token_command`")?.get()?)
+    }
+
     fn log(&self, _level: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!(facility, "librdkafka: {message}");
     }
@@ -60,6 +69,10 @@ impl ProducerContext for Context {
 }
 
 impl Context {
+    pub fn new(settings: &Settings) -> Self {
+        Self { tokens: settings.tokens.clone(), ..Self::default() }
+    }
+
     fn fail(&self, fault: Fault, topic: Option<&str>) {
         let mut failure = self.failure.lock();
         if failure.as_ref().is_none_or(|(_, known)| known.is_none() && topic.is_some()) {
@@ -102,8 +115,8 @@ fn replaced() -> Fault {
 pub struct Producer(ManuallyDrop<ThreadedProducer<Context>>);
 
 impl Producer {
-    pub fn new(config: &ClientConfig) -> Result<Arc<Self>, Fault> {
-        let producer = config.create_with_context(Context::default());
+    pub fn new(config: &ClientConfig, context: Context) -> Result<Arc<Self>, Fault> {
+        let producer = config.create_with_context(context);
         let producer = producer.map_err(|error| {
             Fault::definite(format!("cannot set up the Kafka client: {error}. Correct the sink's `properties`"))
         })?;

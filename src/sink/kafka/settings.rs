@@ -1,10 +1,14 @@
 //! A Kafka sink's settings, and the librdkafka properties that follow from them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rdkafka::ClientConfig;
+use rdkafka::client::{Client, ClientContext};
 use rdkafka::error::KafkaError;
+use wakeline_actors::Fault;
 
+use super::Tokens;
 use super::rounds::ROUND_RECORDS;
 use super::topics::ASSUMED_LIMIT;
 
@@ -33,7 +37,7 @@ const REPLACED: [(&[&str], &str); 5] = [
     ),
 ];
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Settings {
     pub brokers: String,
     pub compression: &'static str,
@@ -44,6 +48,7 @@ pub struct Settings {
     /// Stands in for a topic's limit where we may not read its settings.
     pub max_record_bytes: Option<usize>,
     pub properties: BTreeMap<String, String>,
+    pub tokens: Option<Arc<Tokens>>,
 }
 
 /// Why a property may not be set so. It never quotes the value, which may be a secret.
@@ -73,6 +78,20 @@ impl Settings {
     pub(super) fn batch_bytes(&self, topic_limit: usize) -> usize {
         let wanted = self.properties.get("batch.size").and_then(|size| size.parse().ok());
         wanted.unwrap_or(usize::MAX).min(topic_limit.min(ASSUMED_LIMIT) * 9 / 10).max(1)
+    }
+
+    /// Gives a client that has no thread polling it its first token, if it needs one. Blocks.
+    pub fn authorize<C: ClientContext>(&self, client: &Client<C>) -> Result<(), Fault> {
+        self.tokens.as_ref().map_or(Ok(()), |tokens| tokens.give_to(client))
+    }
+
+    /// For a consumer that looks at a few records, and commits nothing.
+    pub fn consumer_config(&self) -> ClientConfig {
+        let mut config = self.client_config();
+        config.remove("group.id").set("enable.auto.commit", "false");
+        config.set("message.max.bytes", "1000000").set("queued.max.messages.kbytes", "4096");
+        config.set("fetch.queue.backoff.ms", "5");
+        config
     }
 
     pub fn client_config(&self) -> ClientConfig {

@@ -40,8 +40,10 @@ pub enum IfAbsent {
 pub fn admin(settings: &Settings) -> Result<Admin, Fault> {
     let mut config = settings.client_config();
     config.set("enable.idempotence", "false").set("enable.gapless.guarantee", "false");
-    let admin = config.create_with_context(Context::default());
-    admin.map_err(|error| Fault::transient(format!("cannot set up the Kafka client: {error}")))
+    let admin = config.create_with_context(Context::new(settings));
+    let admin: Admin = admin.map_err(|error| Fault::transient(format!("cannot set up the Kafka client: {error}")))?;
+    settings.authorize(admin.inner())?;
+    Ok(admin)
 }
 
 pub fn prepare(settings: &Settings, client: &Client<Context>, admin: &Admin, topic: &str) -> Result<TopicFacts, Fault> {

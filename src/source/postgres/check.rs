@@ -9,24 +9,24 @@ use super::Settings;
 use super::capture::{self, Capture};
 use super::catalog::{Inventory, Listed};
 use super::slot::Slot;
-use super::wire::{ConnInfo, Connection, Error, Pool, quote_name};
+use super::wire::{Connection, Error, Pool, Provider, quote_name};
 use crate::source::{Finding, Severity};
 
 const UNGUARDED_STANDBY: &str = "SELECT NOT pg_is_in_recovery() AND current_setting('synchronized_standby_slots') = ''
     AND EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical')";
 
 /// What rules out streaming from this server at all.
-pub async fn server_obstacles(connection: &mut Connection, info: &ConnInfo) -> Result<Vec<String>, Error> {
+pub async fn server_obstacles(connection: &mut Connection, pool: &Pool) -> Result<Vec<String>, Error> {
     let row = connection.row("SELECT current_setting('wal_level'), current_setting('server_encoding')").await?;
     let (wal_level, encoding): (String, String) = (row.get(0)?, row.get(1)?);
     let mut obstacles = Vec::new();
     if wal_level != "logical" {
         obstacles.push(format!(
-            "the server has wal_level = {wal_level}, and streaming changes needs logical. \
-             Run: ALTER SYSTEM SET wal_level = logical; and restart PostgreSQL"
+            "the server has wal_level = {wal_level}, and streaming changes needs logical. {}",
+            pool.provider.enable_logical_decoding()
         ));
     }
-    if encoding == "SQL_ASCII" && !info.declares_utf8 {
+    if encoding == "SQL_ASCII" && !pool.info.declares_utf8 {
         obstacles.push(
             "the database's encoding is SQL_ASCII, which does not say what its bytes mean. \
              If its text is all UTF-8, declare that by adding client_encoding=UTF8 to the source's `url`"
@@ -51,12 +51,11 @@ pub async fn check(settings: &Settings, reads_tables: bool, has_state: bool) -> 
     let pool = Pool::open(&settings.conninfo).await?;
     let mut connection = pool.get().await?;
     let mut findings = vec![Severity::Ok.finding(format!("connected to PostgreSQL {} at {}", pool.version, pool.host))];
-    findings.extend(
-        server_obstacles(&mut connection, &pool.info).await?.into_iter().map(|text| Severity::Error.finding(text)),
-    );
+    findings
+        .extend(server_obstacles(&mut connection, &pool).await?.into_iter().map(|text| Severity::Error.finding(text)));
     findings.extend(pool.replication().await.err().map(|fault| Severity::Error.finding(fault.message)));
     findings.extend(
-        check_slot(&mut connection, settings, has_state)
+        check_slot(&mut connection, settings, pool.provider, has_state)
             .await
             .unwrap_or_else(|fault| vec![Severity::Error.finding(fault.message)]),
     );
@@ -76,7 +75,12 @@ pub async fn check(settings: &Settings, reads_tables: bool, has_state: bool) -> 
     Ok(findings)
 }
 
-async fn check_slot(connection: &mut Connection, settings: &Settings, has_state: bool) -> Result<Vec<Finding>, Fault> {
+async fn check_slot(
+    connection: &mut Connection,
+    settings: &Settings,
+    provider: Provider,
+    has_state: bool,
+) -> Result<Vec<Finding>, Fault> {
     let sql = "SELECT count(*) >= current_setting('max_replication_slots')::int, count(*) + 2,
                       pg_is_in_recovery() AND NOT current_setting('hot_standby_feedback')::bool FROM pg_replication_slots";
     let (row, name) = (connection.row(sql).await?, &settings.slot);
@@ -92,8 +96,8 @@ async fn check_slot(connection: &mut Connection, settings: &Settings, has_state:
             settings.name
         )),
         None if row.flag(0) => Severity::Error.finding(format!(
-            "no replication slot is free. Run: ALTER SYSTEM SET max_replication_slots = {}; and restart PostgreSQL",
-            row.get::<u32>(1)?
+            "no replication slot is free. {}",
+            provider.set("max_replication_slots", &row.get::<String>(1)?, true)
         )),
         None => Severity::Ok.finding(format!("the slot {name} will be created")),
     }];
@@ -104,9 +108,10 @@ async fn check_slot(connection: &mut Connection, settings: &Settings, has_state:
         ));
     }
     if row.flag(2) {
-        findings.push(Severity::Warning.finding(
-            "vacuum on the primary can invalidate a standby's slot. Run: ALTER SYSTEM SET hot_standby_feedback = on; SELECT pg_reload_conf();",
-        ));
+        findings.push(Severity::Warning.finding(format!(
+            "vacuum on the primary can invalidate a standby's slot. {}",
+            provider.set("hot_standby_feedback", "on", false)
+        )));
     }
     Ok(findings)
 }
@@ -222,6 +227,6 @@ pub async fn overview(settings: &Settings) -> Result<Overview, Fault> {
     Ok(Overview {
         unsafe_tables: refused.chain(of_extensions).collect(),
         schemas,
-        obstacles: server_obstacles(&mut connection, &pool.info).await?,
+        obstacles: server_obstacles(&mut connection, &pool).await?,
     })
 }

@@ -24,7 +24,7 @@ pub async fn connect(source: &Postgres, resume: Resume) -> Result<Session, Fault
     let settings = &source.settings;
     let pool = Pool::open(&settings.conninfo).await?;
     let mut sql = pool.get_for_long().await?;
-    if let Some(obstacle) = check::server_obstacles(&mut sql, &settings.conninfo).await?.into_iter().next() {
+    if let Some(obstacle) = check::server_obstacles(&mut sql, &pool).await?.into_iter().next() {
         return Err(Fault::definite(obstacle));
     }
     let mut replication = pool.replication().await?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use wakeline_actors::Fault;
-use wakeline_actors::source::Seam;
+use wakeline_actors::source::{LogGauge, Seam};
 
 use super::lsn::{Lsn, READABLE_END};
 use super::memo::ServerIdentity;
@@ -80,6 +80,17 @@ impl Slot {
 /// Failing to is no fault: the process then ends by its own time-out.
 pub async fn terminate(connection: &mut Connection, pid: u32) {
     let _ = connection.rows(&format!("SELECT pg_terminate_backend({pid})")).await;
+}
+
+pub async fn gauge(connection: &mut Connection, name: &str) -> Result<LogGauge, Error> {
+    let sql = format!(
+        "SELECT {READABLE_END}, (SELECT restart_lsn FROM pg_replication_slots WHERE slot_name = $1),
+                nullif(pg_size_bytes(current_setting('max_slot_wal_keep_size')), -1)"
+    );
+    let row = connection.row_with(&sql, &[name]).await?;
+    let (Lsn(end), restart) = (row.get(0)?, row.optional::<Lsn>(1)?);
+    let retained_bytes = restart.map_or(0, |restart| end.saturating_sub(restart.0));
+    Ok(LogGauge { end, retained_bytes, retention_limit: row.optional(2)? })
 }
 
 pub async fn drop_slot(connection: &mut Connection, name: &str) -> Result<(), Error> {

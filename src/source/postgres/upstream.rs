@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use wakeline_actors::Fault;
-use wakeline_actors::source::Source;
+use wakeline_actors::source::{LogGauge, Source};
 
 use super::catalog::Inventory;
 use super::slot::{self, Slot};
@@ -37,6 +37,11 @@ impl Upstream for Settings {
 
     async fn check(&self, reads_tables: bool, has_state: bool) -> Result<Vec<Finding>, Fault> {
         check::check(self, reads_tables, has_state).await
+    }
+
+    async fn gauge(&self) -> Result<Option<LogGauge>, Fault> {
+        let mut connection = Pool::open(&self.conninfo).await?.get().await?;
+        Ok(Some(slot::gauge(&mut connection, &self.slot).await?))
     }
 
     async fn leftovers(&self) -> Result<Vec<String>, Fault> {

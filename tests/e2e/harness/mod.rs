@@ -14,7 +14,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use wakeline_services::{Kafka, PgVersion, Postgres};
+use wakeline_services::{Certificates, Kafka, PgVersion, Postgres};
 
 pub use capture::{needs_version, statements_in};
 pub use database::Database;
@@ -27,6 +27,10 @@ pub const PATIENCE: Duration = Duration::from_secs(90);
 /// A test that stops a server, or changes its settings, starts its own.
 pub static POSTGRES: LazyLock<Postgres> = LazyLock::new(|| Postgres::builder().version(PgVersion::newest()).start());
 pub static KAFKA: LazyLock<Kafka> = LazyLock::new(|| Kafka::builder().start());
+pub static SECURED_KAFKA: LazyLock<(Kafka, Certificates)> = LazyLock::new(|| {
+    let certificates = Certificates::generate();
+    (Kafka::builder().secured(&certificates).start(), certificates)
+});
 
 /// Runs the test on each installed version of PostgreSQL.
 pub fn on_every_version(test: impl Fn(&'static Postgres)) {

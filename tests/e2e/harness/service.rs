@@ -54,6 +54,22 @@ impl Service {
         self.sandbox.write("wakeline.toml", format!("admin.listen = '{}'\n{waits}\n{config}", self.admin));
     }
 
+    /// Reloads that config, and returns what the service says that it did.
+    #[track_caller]
+    pub fn reload(&self, config: &str) -> String {
+        self.configure(config);
+        self.cli(&["reload"]).expect(0).stderr
+    }
+
+    /// Until `wakeline status` says this.
+    #[track_caller]
+    pub fn wait_for_screen(&self, text: &str) -> String {
+        let shown = wakeline_services::poll_until(PATIENCE, || {
+            Some(self.cli(&["status"]).stdout).filter(|screen| screen.contains(text))
+        });
+        shown.unwrap_or_else(|| self.sandbox.fail(&format!("status lacks {text:?}: {}", self.cli(&["status"]).stdout)))
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.sandbox.folder().join(name)
     }
@@ -170,7 +186,11 @@ impl Service {
 
     /// What the file sink has written, tombstones included.
     pub fn records(&self) -> Events {
-        let text = fs::read(self.path("events.jsonl")).unwrap_or_default();
+        self.records_in("events.jsonl")
+    }
+
+    pub fn records_in(&self, file: &str) -> Events {
+        let text = fs::read(self.path(file)).unwrap_or_default();
         let lines = text.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"));
         Events(lines.map(|line| serde_json::from_slice(line).unwrap()).collect())
     }

@@ -17,8 +17,7 @@ use wakeline_actors::model::now_us;
 use wakeline_actors::source::{Link, LogGauge, Survey};
 
 use super::pgoutput::EPOCH_US;
-use crate::source::postgres::lsn::{Lsn, READABLE_END};
-use crate::source::postgres::slot::Slot;
+use crate::source::postgres::slot::{self, Slot};
 use crate::source::postgres::survey::Database;
 use crate::source::postgres::wire::{Error, Socket};
 
@@ -100,18 +99,9 @@ impl Link for Feedback {
     }
 
     async fn gauge(&self) -> Result<LogGauge, Fault> {
-        let sql = format!(
-            "SELECT {READABLE_END}, (SELECT restart_lsn FROM pg_replication_slots WHERE slot_name = $1),
-                    nullif(pg_size_bytes(current_setting('max_slot_wal_keep_size')), -1)"
-        );
-        let row = self.database.pool.get().await?.row_with(&sql, &[&self.database.settings.slot]).await?;
-        let (Lsn(end), restart) = (row.get(0)?, row.optional::<Lsn>(1)?);
-        self.log_end.store(end, Relaxed);
-        Ok(LogGauge {
-            end,
-            retained_bytes: restart.map_or(0, |restart| end.saturating_sub(restart.0)),
-            retention_limit: row.optional(2)?,
-        })
+        let gauge = slot::gauge(&mut *self.database.pool.get().await?, &self.database.settings.slot).await?;
+        self.log_end.store(gauge.end, Relaxed);
+        Ok(gauge)
     }
 
     async fn survey(&self) -> Result<Survey, Fault> {

@@ -5,6 +5,7 @@ mod conninfo;
 mod error;
 mod frames;
 mod pool;
+mod provider;
 mod startup;
 mod tls;
 
@@ -21,6 +22,7 @@ pub use error::{Error, code};
 pub use frames::{Fields, Frames};
 pub use pool::{Pool, Pooled};
 pub use postgres_protocol::escape::escape_identifier as quote_name;
+pub use provider::Provider;
 pub use startup::Mode;
 
 /// Longer than the server's own `statement_timeout`, so this one means that the server is gone.

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use wakeline_actors::Fault;
 
-use super::{ConnInfo, Connection, Host, Mode};
+use super::{ConnInfo, Connection, Host, Mode, Provider};
 
 const SHORT_QUERIES_AT_ONCE: usize = 3;
 const MAX_IDLE: Duration = Duration::from_secs(5);
@@ -17,6 +17,7 @@ pub struct Pool {
     pub info: ConnInfo,
     pub host: Host,
     pub version: u32,
+    pub provider: Provider,
     /// The most recently used comes last and is used next, so that the others age and are closed.
     idle: Mutex<Vec<(Connection, Instant)>>,
     short_queries: Arc<Semaphore>,
@@ -24,13 +25,15 @@ pub struct Pool {
 
 impl Pool {
     pub async fn open(info: &ConnInfo) -> Result<Arc<Self>, Fault> {
-        let (connection, host) = Connection::to_any(info, Mode::Sql).await?;
+        let (mut connection, host) = Connection::to_any(info, Mode::Sql).await?;
+        let provider = Provider::of(&mut connection).await?;
         let short_queries = Arc::new(Semaphore::new(SHORT_QUERIES_AT_ONCE));
         let version = connection.version;
         Ok(Arc::new(Self {
             info: info.clone(),
             host,
             version,
+            provider,
             idle: Mutex::new(vec![(connection, Instant::now())]),
             short_queries,
         }))
@@ -60,7 +63,11 @@ impl Pool {
     }
 
     pub async fn replication(&self) -> Result<Connection, Fault> {
-        Connection::to(&self.info, &self.host, Mode::Replication).await
+        Connection::to(&self.info, &self.host, Mode::Replication).await.map_err(|fault| {
+            // A login that fails cannot tell who runs the server.
+            let [usual, own] = [Provider::SelfHosted, self.provider].map(|who| who.allow_replication(&self.info.user));
+            Fault { message: fault.message.replace(&usual, &own), ..fault }
+        })
     }
 }
 

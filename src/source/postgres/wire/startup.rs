@@ -11,7 +11,7 @@ use tokio::net::{TcpStream, UnixStream};
 use wakeline_actors::Fault;
 
 use super::conninfo::{ChannelBinding, Target};
-use super::{ConnInfo, Connection, Error, Fields, Host, Socket, SslMode, code, quote_name, tls};
+use super::{ConnInfo, Connection, Error, Fields, Host, Provider, Socket, SslMode, code, quote_name, tls};
 
 /// Sent with the start-up message, which outranks the server's, the database's and the role's settings.
 const PINNED: [(&str, &str); 20] = [
@@ -119,7 +119,8 @@ fn explain(info: &ConnInfo, error: Error) -> Fault {
             )),
             code::UNKNOWN_DATABASE => Fault::definite(format!("{error}. Correct the database in the source's `url`")),
             code::INSUFFICIENT_PRIVILEGE => Fault::definite(format!(
-                "{error}. Run: ALTER ROLE {role} LOGIN REPLICATION; GRANT CONNECT ON DATABASE {} TO {role};",
+                "{error}. Run: {} GRANT CONNECT ON DATABASE {} TO {role};",
+                Provider::SelfHosted.allow_replication(&info.user),
                 quote_name(&info.database)
             )),
             code::TOO_MANY_CONNECTIONS => {

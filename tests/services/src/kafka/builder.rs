@@ -48,7 +48,7 @@ impl KafkaBuilder {
         self
     }
 
-    /// Adds a SASL_SSL listener for PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512, with two users of [`Kafka::PASSWORD`]:
+    /// Adds a SASL_SSL listener for PLAIN, SCRAM and unsigned OAUTHBEARER tokens, with two users of [`Kafka::PASSWORD`]:
     /// `admin` may do anything, and `writer` may only describe and write topics whose names start with `granted.`.
     pub fn secured(mut self, certificates: &Certificates) -> Self {
         let files = [certificates.server_key(), certificates.server_cert()];
@@ -102,9 +102,13 @@ fn set_security(properties: &mut Properties) {
     let plain_users = USERS.map(|user| format!(r#"user_{user}="{}""#, Kafka::PASSWORD)).join(" ");
     let plain = format!("org.apache.kafka.common.security.plain.PlainLoginModule required {plain_users};");
     let scram = "org.apache.kafka.common.security.scram.ScramLoginModule required;";
+    let unsigned_tokens = r#"org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="admin";"#;
     properties
         .set("ssl.keystore.type", "PEM")
-        .set("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512")
+        .set("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER")
+        .set("listener.name.secure.oauthbearer.sasl.jaas.config", unsigned_tokens)
+        // Ends a session when its token expires.
+        .set("listener.name.secure.oauthbearer.connections.max.reauth.ms", 3_600_000)
         .set("listener.name.secure.plain.sasl.jaas.config", plain)
         .set("listener.name.secure.scram-sha-256.sasl.jaas.config", scram)
         .set("listener.name.secure.scram-sha-512.sasl.jaas.config", scram)

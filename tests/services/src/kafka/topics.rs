@@ -9,8 +9,9 @@ use rdkafka::admin::{
     TopicReplication,
 };
 use rdkafka::client::DefaultClientContext;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::{Offset, TopicPartitionList};
 
 use super::{Kafka, REQUEST_TIMEOUT};
 use crate::wait::PATIENCE;
@@ -23,6 +24,15 @@ impl Kafka {
         self.wait_for_partitions(topic, partitions);
     }
 
+    pub fn commit_for_group(&self, group: &str, topic: &str, partition: i32, offset: i64) {
+        let consumer: BaseConsumer =
+            self.client_config().set("group.id", group).create().expect("cannot create a consumer");
+        let mut offsets = TopicPartitionList::new();
+        offsets.add_partition_offset(topic, partition, Offset::Offset(offset)).expect("a valid offset");
+        self.retry("commit an offset", || consumer.commit(&offsets, CommitMode::Sync));
+    }
+
+    #[track_caller]
     pub fn delete_topic(&self, topic: &str) {
         self.answer(&format!("delete {topic}"), self.admin().delete_topics(&[topic], &AdminOptions::new()));
         self.wait_for_partitions(topic, 0);

@@ -1,0 +1,29 @@
+//! The command that mends each thing that waits for a person.
+
+use crate::status::{HoldKind, shell_word};
+use crate::{Fault, FaultKind};
+
+pub(super) fn recover(source: &str) -> String {
+    format!("wakeline recover {source} --resnapshot   (or --continue, which accepts the loss)")
+}
+
+pub(super) fn after_halt(source: &str, fault: &Fault) -> String {
+    match fault.kind {
+        FaultKind::Gap => recover(source),
+        _ => format!("wakeline restart {source}   (or wakeline reload, if the config had to change)"),
+    }
+}
+
+pub(super) fn release(source: &str, sink: &str, table: &str, kind: HoldKind) -> String {
+    let table = shell_word(table);
+    match kind {
+        HoldKind::Undeliverable => format!(
+            "wakeline retry {source} {table}   (or lose the event: wakeline skip {source} {table} --sink {sink})"
+        ),
+        HoldKind::Schema => format!("wakeline schema accept {table} --source {source}"),
+        HoldKind::Registry => format!("wakeline retry {source} {table}"),
+        HoldKind::Gap => recover(source),
+        HoldKind::Partitions => format!("wakeline retry {source} {table} --accept-partitions"),
+        HoldKind::Topic => format!("give it a topic in `topics` of [sinks.{sink}], then: wakeline reload"),
+    }
+}

@@ -1,0 +1,61 @@
+//! When a Publisher gives up waiting for its sink, and moves its work to the spool.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use super::spool::Edit;
+use super::task::Task;
+use super::{Publisher, Unloaded};
+use crate::Fault;
+
+impl Publisher {
+    pub(super) fn in_trouble(&self) -> bool {
+        self.blocked
+            || self.opener.has_failed()
+            || self.state().unreachable.load(Relaxed)
+            || self.chain.holds_back(self.sink)
+    }
+
+    pub(super) async fn spool_if_due(&mut self) -> Result<(), Fault> {
+        self.spooling &= self.blocked || !self.unloaded.is_empty();
+        let Some(oldest) = self.started.iter().chain(&self.waiting).find_map(Task::arrived) else { return Ok(()) };
+        let is_late = self.spooling || oldest.elapsed() > self.chain.spec.tuning().blocked_after;
+        let is_due = (is_late && (self.holds_others_up(oldest) || self.chain.retains_too_much()))
+            || (self.draining && (self.in_trouble() || !self.unloaded.is_empty()));
+        if !is_due || !self.chain.has_disk_room() {
+            return Ok(());
+        }
+        self.spooling = true;
+        // What is not in flight need not stay in memory.
+        while let Some(task) =
+            self.started.pop_back_if(|task| task.arrived().is_some() && task.sent == task.delivered && !task.is_sent())
+        {
+            self.waiting.push_front(task);
+        }
+        if let Some(first) =
+            self.waiting.front().filter(|_| self.unloaded.back().is_none_or(|last| last.queue != self.backlog))
+        {
+            self.unloaded.push_back(Unloaded { queue: self.backlog.clone(), next_sequence: first.sequence });
+        }
+        let (state, mut edit, mut tickets) = (&self.chain.sinks[self.sink], Edit::default(), Vec::new());
+        for task in &mut self.started {
+            tickets.extend(task.move_to_spool(state, &self.backlog, &mut edit));
+        }
+        for mut task in self.waiting.drain(..) {
+            tickets.extend(task.move_to_spool(state, &self.backlog, &mut edit));
+        }
+        self.store(edit, tickets).await
+    }
+
+    /// Whether another sink, or another topic of this one, could go on if this Publisher gave back its credits.
+    fn holds_others_up(&self, waiting_since: Instant) -> bool {
+        self.chain.sinks.iter().enumerate().any(|(index, sink)| {
+            let could_go_on = if index == self.sink {
+                self.opener.topic().is_some() && *sink.answered_after.lock() > Some(waiting_since)
+            } else {
+                sink.blocked_publishers.load(Relaxed) == 0
+            };
+            could_go_on && !sink.unreachable.load(Relaxed) && !self.chain.holds_back(index)
+        })
+    }
+}

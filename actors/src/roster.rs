@@ -1,0 +1,46 @@
+//! Notices a sink that returns to the config.
+//!
+//! While it was away the source was confirmed without it, so its cursor would pass for a gap in the whole log. The gap is
+//! its alone: it joins the others where they stand, is told so, and has its tables replaced. Its spool stays, and goes first.
+
+use crate::ledger::Cursor;
+use crate::model::unique_id;
+use crate::recovery::{Addressed, Announcement};
+use crate::store::{Durability, Key, Kind, Store, Writes};
+use crate::{Fault, GapPolicy, SourceSpec};
+
+pub(crate) fn update(store: &Store, spec: &SourceSpec) -> Result<(), Fault> {
+    let names: Vec<_> = spec.sinks.iter().map(|sink| sink.name.clone()).collect();
+    let former: Vec<String> = store.get(&Key::roster(&spec.name))?.unwrap_or_default();
+    if former == names {
+        return Ok(());
+    }
+    let cursor_key = |sink: &str| Key::new(&spec.name, Kind::Cursor).text(sink);
+    let cursors = former.iter().map(|sink| store.get::<Cursor>(&cursor_key(sink))).collect::<Result<Vec<_>, _>>()?;
+    // A sink that has yet to begin says nothing of where the source stands.
+    let Some(lowest) = cursors.into_iter().flatten().min_by_key(|cursor| cursor.position) else {
+        return store.write(record(spec, &names), Durability::Synced);
+    };
+    let mut writes = record(spec, &names);
+    for (index, sink) in names.iter().enumerate().filter(|(_, sink)| !former.contains(sink)) {
+        let own = store.get::<Cursor>(&cursor_key(sink))?;
+        let Some(own) = own.filter(|own| own.position != lowest.position) else { continue };
+        writes.put(cursor_key(sink), &Cursor { sequence: own.sequence, ..lowest });
+        let action = if spec.initial_snapshot { GapPolicy::Resnapshot } else { GapPolicy::Continue };
+        let reason = format!("the sink {sink} was left out of the config for a while");
+        tracing::warn!(source = spec.name, ?action, "gap: {reason}");
+        let gap = Announcement { id: unique_id(), table: None, reason, action };
+        writes.put(Addressed::<Announcement>::key(spec, Kind::Announcement, index, gap.id), &gap);
+        // No table has this identity, so each counts as replaced.
+        for key in store.keys(&Key::new(&spec.name, Kind::KnownTable).text(sink))? {
+            writes.put(key, &"");
+        }
+    }
+    store.write(writes, Durability::Synced)
+}
+
+fn record(spec: &SourceSpec, names: &[String]) -> Writes {
+    let mut writes = Writes::default();
+    writes.put(Key::roster(&spec.name), &names);
+    writes
+}

@@ -1,0 +1,78 @@
+//! Each table's last few events. Only the tail of a batch is looked at, and values are copied only if they may be shown.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use parking_lot::Mutex;
+
+use crate::SourceSpec;
+use crate::model::{Batch, Cell, Event, Row, TableName};
+use crate::status::{RecentEvent, RecentTable, RowText};
+
+const EVENTS_PER_TABLE: usize = 10;
+const MAX_VALUE_BYTES: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct Recent(Mutex<BTreeMap<TableName, VecDeque<RecentEvent>>>);
+
+impl Recent {
+    /// `rows` are indexes of the batch's changes.
+    pub fn note(&self, batch: &Batch, rows: &[u32], with_values: bool) {
+        let (mut counts, mut tail) = (vec![0; batch.tables.len()], Vec::new());
+        for event in rows.iter().rev().map(|&row| batch.event(row as usize)) {
+            let count = &mut counts[event.change.table as usize];
+            if *count < EVENTS_PER_TABLE {
+                *count += 1;
+                tail.push(event);
+            } else if tail.len() == batch.tables.len() * EVENTS_PER_TABLE {
+                break;
+            }
+        }
+        let mut tables = self.0.lock();
+        for event in tail.into_iter().rev() {
+            let events = match tables.get_mut(&event.table().name) {
+                Some(events) => events,
+                None => tables.entry(event.table().name.clone()).or_default(),
+            };
+            if events.len() == EVENTS_PER_TABLE {
+                events.pop_front();
+            }
+            events.push_back(describe(event, with_values));
+        }
+    }
+
+    pub fn list(&self, spec: &SourceSpec) -> Vec<RecentTable> {
+        let mut tables = self.0.lock();
+        if !spec.tuning().show_rows {
+            tables.values_mut().flatten().for_each(|event| (event.before, event.after) = (None, None));
+        }
+        let table = |(table, events): (&TableName, &VecDeque<_>)| RecentTable {
+            source: spec.name.clone(),
+            table: table.to_string(),
+            events: events.iter().cloned().collect(),
+        };
+        tables.iter().map(table).collect()
+    }
+}
+
+fn describe(event: Event<'_>, with_values: bool) -> RecentEvent {
+    let text = |row: Row<'_>| -> RowText {
+        let cell = |(index, column): (usize, &crate::model::Column)| match row.cell(index) {
+            Cell::Absent => None,
+            Cell::Null => Some((column.name.clone(), None)),
+            Cell::Value(value) => {
+                let head =
+                    value[..value.len().min(MAX_VALUE_BYTES)].utf8_chunks().next().map_or("", |head| head.valid());
+                Some((column.name.clone(), Some(format!("{head}{}", if head.len() < value.len() { "…" } else { "" }))))
+            }
+        };
+        event.table().columns.iter().enumerate().filter_map(cell).collect()
+    };
+    RecentEvent {
+        id: event.id(),
+        operation: event.operation().name(),
+        transaction: event.transaction().id,
+        commit_time_ms: event.transaction().commit_time_us / 1000,
+        before: event.before().filter(|_| with_values).map(text),
+        after: event.after().filter(|_| with_values).map(text),
+    }
+}

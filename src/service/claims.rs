@@ -1,0 +1,74 @@
+//! Remembers each slot that a source has used, so that one which the config no longer names is not forgotten while it
+//! fills its server's disk. The list's JSON is part of the state format.
+
+use std::fmt;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use wakeline_actors::{Fault, Store};
+
+use crate::config::{Config, SourceConfig};
+use crate::source::Claim;
+
+const NOTE: &str = "claims";
+
+#[derive(Clone, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct LeftBehind {
+    /// The source that used it last.
+    pub source: String,
+    pub place: String,
+    /// The statement that removes it.
+    pub removal: String,
+}
+
+impl fmt::Display for LeftBehind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { source, place, removal } = self;
+        write!(
+            f,
+            "{place}, which {source} used, is left behind and keeps WAL. If it is not needed, run there: {removal}"
+        )
+    }
+}
+
+pub struct Claims {
+    store: Store,
+    known: Mutex<Vec<LeftBehind>>,
+}
+
+impl Claims {
+    pub fn load(store: &Store) -> Result<Self, Fault> {
+        Ok(Self { known: Mutex::new(store.note(NOTE)?.unwrap_or_default()), store: store.clone() })
+    }
+
+    pub(super) fn note(&self, source: &SourceConfig) -> Result<(), Fault> {
+        let Some(Claim { place, removal: Some(removal) }) = source.upstream.claim() else { return Ok(()) };
+        let claim = LeftBehind { source: source.name.clone(), place: place.clone(), removal };
+        if self.known.lock().contains(&claim) { Ok(()) } else { self.replace(&place, Some(claim)) }
+    }
+
+    pub fn forget(&self, place: &str) -> Result<(), Fault> {
+        self.replace(place, None)
+    }
+
+    fn replace(&self, place: &str, claim: Option<LeftBehind>) -> Result<(), Fault> {
+        let mut known = self.known.lock();
+        let updated: Vec<_> = known.iter().filter(|other| other.place != place).cloned().chain(claim).collect();
+        self.store.keep_note(NOTE, &updated)?;
+        *known = updated;
+        Ok(())
+    }
+
+    pub(super) fn left_behind(&self, config: &Config) -> Vec<LeftBehind> {
+        self.split(config).1
+    }
+
+    pub(super) fn in_use(&self, config: &Config) -> Vec<LeftBehind> {
+        self.split(config).0
+    }
+
+    fn split(&self, config: &Config) -> (Vec<LeftBehind>, Vec<LeftBehind>) {
+        let places: Vec<_> = config.sources.iter().filter_map(|source| Some(source.upstream.claim()?.place)).collect();
+        self.known.lock().iter().cloned().partition(|claim| places.contains(&claim.place))
+    }
+}
