@@ -1,9 +1,11 @@
-# Prometheus alert rules. docs/operations.md says what to do about each. They expect the job name "wakeline".
+# Prometheus alert rules. docs/operations.md says what to do about each.
 groups:
   - name: wakeline
     rules:
       - alert: WakelineDown
-        expr: up{job="wakeline"} == 0 or absent(up{job="wakeline"})
+        expr: >-
+          up{job="wakeline"} == 0
+          or (count by (job) (last_over_time(wakeline_healthy[1d])) unless count by (job) (wakeline_healthy))
         for: 2m
         labels: { severity: critical }
         annotations:
@@ -30,7 +32,7 @@ groups:
         annotations:
           summary: "The state folder's disk has {{ $value | humanizeDuration }} left. Then {{ $labels.source }} stops reading."
       - alert: WakelineGap
-        expr: increase(wakeline_gaps_total[15m]) > 0
+        expr: increase(wakeline_gaps_total[15m]) > 0 or (wakeline_gaps_total > 0 unless wakeline_gaps_total offset 15m)
         labels: { severity: critical }
         annotations:
           summary: "Changes of {{ $labels.source }} were missing from its log."

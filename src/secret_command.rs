@@ -52,7 +52,10 @@ impl SecretCommand {
         .stderr(Stdio::null())
         .kill_on_drop(true)
         .spawn()
-        .map_err(|error| format!("cannot start {program}: {error}"))?;
+        .map_err(|error| match program.contains(char::is_whitespace) {
+            true => format!("cannot start it: {error}. Each argument must be an item of its own in the list"),
+            false => format!("cannot start {program}: {error}"),
+        })?;
         let (mut stdout, mut text) = (child.stdout.take().expect("it is piped").take(MAX_OUTPUT_BYTES), String::new());
         stdout.read_to_string(&mut text).await.map_err(|error| error.to_string())?;
         if stdout.limit() == 0 {

@@ -19,7 +19,7 @@ use crate::runtime::{ActorKind, Address, Mailbox, Scope};
 use crate::sink::{Connection, ConsumerLag};
 use crate::snapshotter::{self, Snapshotter};
 use crate::source::{Resume, Tables};
-use crate::status::Live;
+use crate::status::{Live, SinkReport};
 use crate::store::{Key, Store};
 use crate::supervisor::Generation;
 use crate::watch::{self, Meter, Recent, Stopwatch};
@@ -76,6 +76,8 @@ pub(crate) struct Lasting {
     pub consumers_lag: Mutex<HashMap<String, bool>>,
     pub meter: Mutex<Meter>,
     pub recent: Recent,
+    /// As they stood when the last generation ended. Their spools are still there.
+    pub last_sinks: Mutex<Vec<SinkReport>>,
 }
 
 pub(crate) struct Chain {
@@ -229,16 +231,21 @@ async fn start(
     let (leased, closing_slot) = (store.clone(), slot.clone());
     scope.on_close(move || {
         leased.revoke();
-        let _chain = closing_slot.chain.lock().take();
+        let chain = closing_slot.chain.lock().take();
+        chain.inspect(|chain| *chain.lasting.last_sinks.lock() = crate::engine::parting_report(chain));
     });
     store.wait_for_revoked().await?;
     let enrolled = spec.clone();
-    store.run(move |store| roster::update(store, &enrolled)).await?;
+    let orphans =
+        store.run(move |store| roster::update(store, &enrolled).and(roster::orphans(store, &enrolled))).await?;
 
     let owner = Owner { spec: spec.clone(), generation: generation.number };
     let stored = shared.coordinator.ask(|reply| recovery::Message::Resume(owner.clone(), reply)).await??;
     let decision = slot.decision.lock().or(Decision::by_policy(spec.tuning().on_gap));
-    let wants_seam = spec.initial_snapshot || decision.is_some_and(|decision| decision.action == GapPolicy::Resnapshot);
+    let may_snapshot =
+        spec.initial_snapshot || decision.is_some_and(|decision| decision.action == GapPolicy::Resnapshot);
+    // It would stay open for as long as the pause lasts.
+    let wants_seam = may_snapshot && !slot.lasting.paused.load(SeqCst);
     let resume = Resume { past_gap: decision.map(|decision| decision.from), wants_seam, ..stored };
     let mut session = spec.source.connect(resume).await?;
 
@@ -276,6 +283,7 @@ async fn start(
         let mut figures = chain.live.lock();
         (figures.read, figures.confirmed, figures.gauge.end) = (session.start, session.confirmed, session.log_end);
     }
+    orphans.into_iter().for_each(|note| chain.live.note(note));
     connector::publish_survey(&chain, &session.survey, duties.table_gaps);
     assembler.start(Assembler::new(chain.clone(), session.start, &cursors).await?);
     chain.assembler.send(assembler::Message::Announce(duties.announcements));

@@ -29,6 +29,7 @@ pub(crate) fn update(store: &Store, spec: &SourceSpec) -> Result<(), Fault> {
         let action = if spec.initial_snapshot { GapPolicy::Resnapshot } else { GapPolicy::Continue };
         let reason = format!("the sink {sink} was left out of the config for a while");
         tracing::warn!(source = spec.name, ?action, "gap: {reason}");
+        metrics::counter!("wakeline_gaps_total", "source" => spec.name.clone()).increment(1);
         let gap = Announcement { id: unique_id(), table: None, reason, action };
         writes.put(Addressed::<Announcement>::key(spec, Kind::Announcement, index, gap.id), &gap);
         // No table has this identity, so each counts as replaced.
@@ -37,6 +38,22 @@ pub(crate) fn update(store: &Store, spec: &SourceSpec) -> Result<(), Fault> {
         }
     }
     store.write(writes, Durability::Synced)
+}
+
+/// A note for each sink that has left the config with changes in its spool.
+pub(crate) fn orphans(store: &Store, spec: &SourceSpec) -> Result<Vec<String>, Fault> {
+    let (source, mut notes) = (&spec.name, Vec::new());
+    for key in store.keys(&Key::new(source, Kind::Cursor))? {
+        let (sink, is_there) = (key.last_part(), |sink: &str| spec.sinks.iter().any(|other| other.name == sink));
+        let spool = Key::new(source, Kind::Spool).text(&sink);
+        if !is_there(&sink) && store.scan_from::<serde::de::IgnoredAny>(&spool, &spool).next().is_some() {
+            notes.push(format!(
+                "the sink {sink} has left the config with changes in its spool. They are sent if it returns. To free their \
+                 space, stop the service and run: wakeline drop --config FILE {source} --sink {sink}"
+            ));
+        }
+    }
+    Ok(notes)
 }
 
 fn record(spec: &SourceSpec, names: &[String]) -> Writes {

@@ -157,17 +157,23 @@ fn record_source(report: &SourceReport) {
     for (name, value) in [
         ("healthy", f64::from(report.health == Health::Healthy)),
         ("breaker_open", f64::from(report.breaker != BreakerState::Closed)),
-        ("lag_seconds", flow.lag_seconds),
-        ("lag_bytes", flow.lag_bytes as f64),
         ("retained_log_bytes", flow.retained_log_bytes as f64),
         ("log_limit_seconds_left", or_never(flow.log_limit_seconds_left)),
         ("disk_seconds_left", or_never(flow.disk_seconds_left)),
+    ] {
+        set(name, &labels, value);
+    }
+    let while_connected = [
+        ("lag_seconds", flow.lag_seconds),
+        ("lag_bytes", flow.lag_bytes as f64),
         ("buffered_bytes", flow.buffered_bytes as f64),
         ("open_transactions", flow.open_transactions as f64),
         ("spilled_bytes", flow.spilled_bytes as f64),
         ("held_tables", flow.held.len() as f64),
         ("pending_snapshots", flow.snapshots.len() as f64),
-    ] {
+    ];
+    // Otherwise they are not known, and a zero would pass for good news.
+    for (name, value) in while_connected.into_iter().filter(|_| flow.read_position.is_some()) {
         set(name, &labels, value);
     }
     flow.log_limit_bytes.inspect(|&bytes| set("log_limit_bytes", &labels, bytes as f64));

@@ -6,13 +6,22 @@ use super::{Failure, terminal};
 use crate::config::Config;
 use crate::service::claims::Claims;
 
-pub async fn drop(config: &Config, name: &str, confirmed: bool) -> Result<(), Failure> {
+pub async fn drop(config: &Config, name: &str, sink: Option<&str>, confirmed: bool) -> Result<(), Failure> {
     let source = config.source(name).ok_or_else(|| {
         let names: Vec<_> = config.sources.iter().map(|source| &*source.name).collect();
         Failure::Usage(format!("the config has no such source; it has {}", names.join(", ")))
     })?;
     // Opening it also proves that the service is not running.
     let store = config.state_dir.exists().then(|| Store::open(&config.state_dir, config.store)).transpose()?;
+    if let Some(sink) = sink {
+        if source.sinks.iter().any(|other| other.name == sink) {
+            return Err(Failure::Usage(format!("take the sink {sink} out of the config first")));
+        }
+        confirm(&[format!("the position of the sink {sink}, and any changes in its spool")], name, confirmed)?;
+        let was_there = store.map(|store| store.forget_sink(name, sink)).transpose()? == Some(true);
+        terminal::say(&if was_there { "Removed.".into() } else { format!("Nothing is left of {sink}.") });
+        return Ok(());
+    }
     let mut doomed = source.upstream.leftovers().await?;
     if store.as_ref().map(|store| store.memo(name)).transpose()?.flatten().is_some() {
         doomed.push(format!("its positions, and any changes in its spool, in {}", config.state_dir.display()));
@@ -21,14 +30,7 @@ pub async fn drop(config: &Config, name: &str, confirmed: bool) -> Result<(), Fa
         terminal::say(&format!("Nothing is left of {name}."));
         return Ok(());
     }
-    terminal::say(&format!("This removes, for good:\n{}", doomed.join("\n")));
-    if !confirmed {
-        terminal::say(&format!("Type the source's name, {name}, to go on:"));
-        let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-        if answer.trim() != name {
-            return Err(Failure::Runtime("nothing was removed. In a script, pass --yes".into()));
-        }
-    }
+    confirm(&doomed, name, confirmed)?;
     let left_for_owner = source.upstream.remove_leftovers().await?;
     if let Some(store) = &store {
         store.forget(name)?;
@@ -38,5 +40,17 @@ pub async fn drop(config: &Config, name: &str, confirmed: bool) -> Result<(), Fa
         Some(rest) => format!("Removed, but for {rest}"),
         None => "Removed.".into(),
     });
+    Ok(())
+}
+
+fn confirm(doomed: &[String], name: &str, confirmed: bool) -> Result<(), Failure> {
+    terminal::say(&format!("This removes, for good:\n{}", doomed.join("\n")));
+    if !confirmed {
+        terminal::say(&format!("Type the source's name, {name}, to go on:"));
+        let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+        if answer.trim() != name {
+            return Err(Failure::Runtime("nothing was removed. In a script, pass --yes".into()));
+        }
+    }
     Ok(())
 }

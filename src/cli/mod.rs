@@ -81,6 +81,9 @@ enum Cli {
         config: ConfigFile,
         /// The source's name in the config
         source: String,
+        /// Remove only the state of this sink, which has left the config
+        #[arg(long)]
+        sink: Option<String>,
         /// Do not ask first
         #[arg(long)]
         yes: bool,
@@ -196,7 +199,7 @@ fn execute(cli: Cli) -> Result<(), Failure> {
         Cli::Remote(Remote::Resume(command)) => command.send("resume"),
         Cli::Check { config, offline } => block_on(check::check(&config.load()?, offline)),
         Cli::Init { url } => block_on(init::init(&url)),
-        Cli::Drop { config, source, yes } => block_on(drop::drop(&config.load()?, &source, yes)),
+        Cli::Drop { config, source, sink, yes } => block_on(drop::drop(&config.load()?, &source, sink.as_deref(), yes)),
         Cli::Schema(schema) => schema.execute(),
         Cli::Status { client, watch, json } => status::status(&client, watch, json),
         Cli::Remote(Remote::Snapshot(command)) => command.send("snapshot"),

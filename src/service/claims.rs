@@ -19,11 +19,13 @@ pub struct LeftBehind {
     pub place: String,
     /// The statement that removes it.
     pub removal: String,
+    /// The server's own id.
+    server: Option<String>,
 }
 
 impl fmt::Display for LeftBehind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { source, place, removal } = self;
+        let Self { source, place, removal, .. } = self;
         write!(
             f,
             "{place}, which {source} used, is left behind and keeps WAL. If it is not needed, run there: {removal}"
@@ -43,17 +45,25 @@ impl Claims {
 
     pub(super) fn note(&self, source: &SourceConfig) -> Result<(), Fault> {
         let Some(Claim { place, removal: Some(removal) }) = source.upstream.claim() else { return Ok(()) };
-        let claim = LeftBehind { source: source.name.clone(), place: place.clone(), removal };
-        if self.known.lock().contains(&claim) { Ok(()) } else { self.replace(&place, Some(claim)) }
+        if self.known.lock().iter().any(|claim| claim.place == place && claim.source == source.name) {
+            return Ok(());
+        }
+        let server = self.store.memo(&source.name)?.and_then(|memo| source.upstream.server_id(&memo));
+        let claim = LeftBehind { source: source.name.clone(), place, removal, server };
+        // The same slot may have been reached under another address.
+        let is_same = |other: &LeftBehind| {
+            other.place == claim.place || (other.server == claim.server && other.removal == claim.removal)
+        };
+        self.replace(is_same, Some(claim.clone()))
     }
 
     pub fn forget(&self, place: &str) -> Result<(), Fault> {
-        self.replace(place, None)
+        self.replace(|claim| claim.place == place, None)
     }
 
-    fn replace(&self, place: &str, claim: Option<LeftBehind>) -> Result<(), Fault> {
+    fn replace(&self, is_replaced: impl Fn(&LeftBehind) -> bool, claim: Option<LeftBehind>) -> Result<(), Fault> {
         let mut known = self.known.lock();
-        let updated: Vec<_> = known.iter().filter(|other| other.place != place).cloned().chain(claim).collect();
+        let updated: Vec<_> = known.iter().filter(|other| !is_replaced(other)).cloned().chain(claim).collect();
         self.store.keep_note(NOTE, &updated)?;
         *known = updated;
         Ok(())
@@ -68,7 +78,13 @@ impl Claims {
     }
 
     fn split(&self, config: &Config) -> (Vec<LeftBehind>, Vec<LeftBehind>) {
-        let places: Vec<_> = config.sources.iter().filter_map(|source| Some(source.upstream.claim()?.place)).collect();
-        self.known.lock().iter().cloned().partition(|claim| places.contains(&claim.place))
+        let (wanted, known): (Vec<_>, _) =
+            (config.sources.iter().filter_map(|source| source.upstream.claim()).collect(), self.known.lock());
+        // Until a source has connected to its new address, a slot of the same name may be the very one.
+        let is_unproven = |wanted: &Claim| !known.iter().any(|claim| claim.place == wanted.place);
+        known.iter().cloned().partition(|claim| {
+            let is_namesake = |wanted: &Claim| wanted.removal.as_ref() == Some(&claim.removal);
+            wanted.iter().any(|wanted| wanted.place == claim.place || (is_namesake(wanted) && is_unproven(wanted)))
+        })
     }
 }

@@ -29,6 +29,11 @@ pub trait Upstream: Send + Sync {
         None
     }
 
+    /// What tells the server that this memo is about from any other, whatever its address.
+    fn server_id(&self, _memo: &str) -> Option<String> {
+        None
+    }
+
     /// Changes nothing. `reads_tables` says whether snapshots or fetches are on.
     async fn check(&self, reads_tables: bool, has_state: bool) -> Result<Vec<Finding>, Fault>;
 

@@ -80,17 +80,22 @@ fn a_pause_outlasts_a_restart_and_repeats_nothing() {
 #[test]
 fn a_paused_snapshot_keeps_no_transaction_open() {
     let db = Database::new(&Load::table("ev", 20_000));
+    db.run("CREATE TABLE keyless AS SELECT generate_series(1, 5000) n; ALTER TABLE keyless REPLICA IDENTITY FULL");
     let service = Service::new(&db.to_file("snapshot_rate = 1000"));
     service.spawn();
     let screen = service.wait_for_screen(" s left");
-    assert!(screen.contains("....]") && screen.contains("% public.ev: "), "{screen}");
+    assert!(screen.contains("....]") && screen.contains("% public."), "{screen}");
     service.cli(&["pause", "db"]).expect(0);
     service.wait_for_screen("db: paused");
     let open =
         "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND state = 'idle in transaction'";
+    service.wait_for("every snapshot waits", |status| {
+        status["snapshots"].as_array().unwrap().iter().all(|snapshot| snapshot["state"] == "queued")
+    });
     service.sandbox.wait_until("its transactions have ended", PATIENCE, || (db.value(open) == "0").then_some(()));
 
     service.reload(&db.to_file(""));
     service.cli(&["resume", "db"]).expect(0);
-    assert_eq!(service.all_events(&db).len(), 20_000);
+    let events = service.all_events(&db);
+    assert!(events.of("ev").len() == 20_000 && events.of("keyless").fold() == db.rows("keyless"));
 }

@@ -78,6 +78,9 @@ fn what_is_added_gets_a_snapshot_and_other_sources_are_left_alone() {
     let returned = || Some(service.records_in("more.jsonl").without_tombstones()).filter(|events| events.len() > 4);
     assert_eq!(service.sandbox.wait_until("it goes on", PATIENCE, returned).operations()[3..], ["SNAPSHOT", "DELETE"]);
 
+    let renamed = service.reload(&(first("'public.a'") + &second.replace("127.0.0.1", "localhost")));
+    assert_eq!(renamed, "restarted other, because sources.other.url changed\n", "it is the same slot");
+
     let moved = second.replace(&format!("slot = '{}'", other.name), "slot = 'elsewhere'");
     let done = service.reload(&(first("'public.a'") + &moved));
     assert!(done.contains("It is not running: the slot elsewhere is gone") && done.contains(&left), "{done}");
@@ -100,6 +103,23 @@ fn a_sink_that_returns_is_told_of_its_gap_and_made_right() {
     let copy = service.records_in("copy.jsonl");
     assert_eq!((copy.of("ev").fold(), copy.of("_gaps").len()), (db.rows("ev"), 1));
     assert_eq!(service.events().operations(), ["SNAPSHOT", "SNAPSHOT", "SNAPSHOT", "DELETE", "UPDATE", "UPDATE"]);
+}
+
+#[test]
+fn a_removed_sinks_spool_is_named_until_it_is_dropped() {
+    let db = Database::new(&Load::table("ev", 3));
+    let service = Service::new(&(db.to_file("") + &file_sink("dead", "db")));
+    std::os::unix::fs::symlink("/dev/full", service.path("dead.jsonl")).unwrap();
+    service.spawn();
+    service.wait_for_events(3);
+    service.wait_for_text("No space left");
+    service.reload(&db.to_file(""));
+    service.wait_for_screen("the sink dead has left the config with changes in its spool");
+    service.stop();
+    let drop = |sink| service.cli(&["drop", "--config", "wakeline.toml", "db", "--sink", sink, "--yes"]);
+    assert_eq!([drop("file").code, drop("dead").code], [2, 0]);
+    service.spawn();
+    assert!(service.wait_until_healthy()["notes"][0].is_null() && service.all_events(&db).len() == 3);
 }
 
 #[test]

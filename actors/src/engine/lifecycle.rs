@@ -53,17 +53,23 @@ impl SourceHandle {
 
     /// Stops or resumes delivery, for later runs too. False if it was so already.
     pub async fn set_paused(&self, paused: bool, timeout: Duration) -> Result<bool, Fault> {
-        let (key, mut writes) = (Key::paused(self.name()), Writes::default());
-        writes.put(key, &paused);
-        self.slot.store.apply(writes, Durability::Synced).await?;
-        let has_changed = self.slot.lasting.paused.swap(paused, SeqCst) != paused;
-        let Some(chain) = self.chain().filter(|_| has_changed) else { return Ok(has_changed) };
-        if paused && !chain.live.lock().snapshots.is_empty() {
-            // Or its open chunks would keep their transactions for as long as the pause lasts.
-            let _ = self.restart(timeout).await;
-        } else {
-            chain.size_pools();
+        let _turn = self.slot.turn.lock().await;
+        if self.slot.lasting.paused.load(SeqCst) == paused {
+            return Ok(false);
         }
+        let mut writes = Writes::default();
+        writes.put(Key::paused(self.name()), &paused);
+        self.slot.store.apply(writes, Durability::Synced).await?;
+        // A snapshot's open chunks would keep their transactions throughout the pause, so they are finished first.
+        let must_restart = paused && self.chain().is_none_or(|chain| !chain.live.lock().snapshots.is_empty());
+        if must_restart {
+            let _ = self.drain(timeout).await;
+        }
+        self.slot.lasting.paused.store(paused, SeqCst);
+        if must_restart {
+            self.supervision.restart();
+        }
+        self.chain().inspect(|chain| chain.size_pools());
         Ok(true)
     }
 

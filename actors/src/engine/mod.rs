@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use handle::{Refusal, SourceHandle};
+pub(crate) use report::parting_report;
 
 use crate::chain::{self, Shared, Slot};
 use crate::recovery::RecoveryCoordinator;

@@ -22,6 +22,9 @@ impl SourceHandle {
         let ((state, breaker, error), chain, name) = (self.supervision.state(), self.chain(), self.name());
         let (mut flow, mut problems) = chain.as_deref().map(|chain| (flow(chain), problems(chain))).unwrap_or_default();
         let lasting = &self.slot.lasting;
+        if chain.is_none() {
+            flow.sinks.clone_from(&lasting.last_sinks.lock());
+        }
         lasting.meter.lock().fill_in(&mut flow, self.slot.store.room());
         let is_paused = lasting.paused.load(Relaxed);
         if is_paused {
@@ -50,7 +53,7 @@ impl SourceHandle {
             || chain
                 .as_ref()
                 .is_some_and(|chain| chain.live.lock().problems.values().any(|fault| !fault.is_transient()));
-        let mut notes = chain.map(|chain| chain.live.lock().notes.clone()).unwrap_or_default();
+        let mut notes = chain.as_deref().map(notes).unwrap_or_default();
         let stale: Vec<(_, Vec<_>)> = self.slot.store.scan(&Key::new(name, Kind::StaleRows)).unwrap_or_default();
         notes.extend(stale.iter().map(|(table, columns)| stale_rows_note(name, table, columns)));
         let error = error.map(|fault| Problem {
@@ -65,6 +68,26 @@ impl SourceHandle {
     pub fn recent_events(&self) -> Vec<RecentTable> {
         self.slot.lasting.recent.list(&self.spec())
     }
+}
+
+/// What stays true of the sinks once the chain has ended.
+pub(crate) fn parting_report(chain: &Chain) -> Vec<SinkReport> {
+    let at_rest = |sink| SinkReport { events_per_second: 0.0, bytes_per_second: 0.0, consumers: Vec::new(), ..sink };
+    flow(chain).sinks.into_iter().map(at_rest).collect()
+}
+
+fn notes(chain: &Chain) -> Vec<String> {
+    let mut notes = chain.live.lock().notes.clone();
+    for ((sink, state), tuning) in chain.spec.sinks.iter().zip(&chain.sinks).zip(&chain.spec.tuning().sinks) {
+        let (lags, groups) = (state.consumers.lock(), tuning.backpressure.iter().flat_map(|limits| &limits.groups));
+        for group in groups.filter(|&group| !lags.iter().any(|lag| lag.group == *group)) {
+            notes.push(format!(
+                "no offset of the group {group} is known in the topics of sink {}, so it has no lag",
+                sink.name
+            ));
+        }
+    }
+    notes
 }
 
 fn problems(chain: &Chain) -> Vec<Problem> {

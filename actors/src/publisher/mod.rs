@@ -202,7 +202,8 @@ impl Publisher {
             if self.preparing || (unsent.is_none() && self.waiting.is_empty() && self.unloaded.is_empty()) {
                 return Ok(false);
             }
-            if self.chain.holds_back(self.sink) {
+            // What is started is finished, or a stop during the pause would leave it half delivered.
+            if unsent.is_none() && self.chain.holds_back(self.sink) {
                 return Ok(true);
             }
             let Some(appetite) = self.opener.outlet().map(|outlet| outlet.appetite()) else { return Ok(true) };

@@ -10,10 +10,7 @@ use crate::Fault;
 
 impl Publisher {
     pub(super) fn in_trouble(&self) -> bool {
-        self.blocked
-            || self.opener.has_failed()
-            || self.state().unreachable.load(Relaxed)
-            || self.chain.holds_back(self.sink)
+        self.blocked || self.opener.has_failed() || self.state().unreachable.load(Relaxed)
     }
 
     pub(super) async fn spool_if_due(&mut self) -> Result<(), Fault> {
@@ -21,7 +18,7 @@ impl Publisher {
         let Some(oldest) = self.started.iter().chain(&self.waiting).find_map(Task::arrived) else { return Ok(()) };
         let is_late = self.spooling || oldest.elapsed() > self.chain.spec.tuning().blocked_after;
         let is_due = (is_late && (self.holds_others_up(oldest) || self.chain.retains_too_much()))
-            || (self.draining && (self.in_trouble() || !self.unloaded.is_empty()));
+            || (self.draining && (self.in_trouble() || self.chain.holds_back(self.sink) || !self.unloaded.is_empty()));
         if !is_due || !self.chain.has_disk_room() {
             return Ok(());
         }

@@ -94,6 +94,8 @@ impl Run {
     }
 
     async fn while_streaming(&self) -> Result<(), Fault> {
+        // A pause gives no credit, and nothing may be held open while it lasts.
+        self.chain().snapshot_credits.room().await;
         let _permit = self.desk.tables.acquire().await;
         let (tables, mut job) = (&self.chain().tables, self.job.clone());
         let Some(plan) = self.plan(&job, None).await? else { return Ok(()) };

@@ -65,6 +65,8 @@ pub struct Store {
 impl Store {
     /// Opens or creates the state.
     pub fn open(folder: &Path, limits: StoreLimits) -> Result<Self, Fault> {
+        // A link is followed first, so that its target can be moved aside and is then made anew.
+        let folder = &folder.read_link().map_or(folder.to_owned(), |target| folder.with_file_name("").join(target));
         let shown = folder.display();
         // It holds rows, so it is private.
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| {
@@ -111,9 +113,23 @@ impl Store {
 
     /// Deletes all that is kept for a source.
     pub fn forget(&self, source: &str) -> Result<(), Fault> {
+        self.delete([Key::source(source)])
+    }
+
+    /// Deletes all that is kept for one of a source's sinks. False if there is nothing.
+    pub fn forget_sink(&self, source: &str, sink: &str) -> Result<bool, Fault> {
+        let is_known = !self.keys(&Key::new(source, Kind::Cursor).text(sink))?.is_empty();
+        use Kind::*;
+        let kinds = [Cursor, Standing, KnownTable, Snapshot, Announcement, Partitions, Skipped, Spool];
+        self.delete(kinds.map(|kind| Key::new(source, kind).text(sink))).map(|()| is_known)
+    }
+
+    fn delete(&self, prefixes: impl IntoIterator<Item = Key>) -> Result<(), Fault> {
         let mut writes = Writes::default();
-        writes.delete_values(Key::source(source));
-        writes.delete_batches(Key::source(source));
+        for prefix in prefixes {
+            writes.delete_values(prefix.clone());
+            writes.delete_batches(prefix);
+        }
         self.write(writes, Durability::Synced)?;
         self.compact_batches();
         Ok(())

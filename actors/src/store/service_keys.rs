@@ -12,6 +12,10 @@ impl Key {
         Self::source(source).text("roster")
     }
 
+    pub fn last_part(&self) -> String {
+        String::from_utf8_lossy(self.0.rsplit(|&byte| byte == 0).nth(1).unwrap_or_default()).into_owned()
+    }
+
     /// What the program around the engine keeps.
     pub(super) fn note(name: &str) -> Self {
         Self::source("").text("note").text(name)

@@ -48,7 +48,8 @@ fn judge(limits: &Backpressure, lags: &[ConsumerLag], is_paused: bool) -> (bool,
     let past = |limit: LagLimit| {
         let is_past = |lag: &&ConsumerLag| match limit {
             LagLimit::Messages(messages) => lag.messages > messages,
-            LagLimit::Time(time) => lag.seconds.is_some_and(|seconds| seconds > time.as_secs_f64()),
+            // An age that is not known neither begins a pause nor ends one.
+            LagLimit::Time(time) => lag.seconds.map_or(is_paused, |seconds| seconds > time.as_secs_f64()),
         };
         lags.iter().find(is_past).map(|lag| &lag.group)
     };

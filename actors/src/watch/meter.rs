@@ -132,9 +132,9 @@ impl Meter {
 
     /// The part of a report that is known even while the source is not connected.
     pub fn fill_in(&self, flow: &mut FlowReport, disk_room: Option<u64>) {
+        let LogGauge { retained_bytes, retention_limit, .. } = self.gauge;
+        (flow.retained_log_bytes, flow.log_limit_bytes) = (retained_bytes, retention_limit);
         if self.retained.is_current() {
-            let LogGauge { retained_bytes, retention_limit, .. } = self.gauge;
-            (flow.retained_log_bytes, flow.log_limit_bytes) = (retained_bytes, retention_limit);
             flow.log_limit_seconds_left =
                 retention_limit.and_then(|limit| self.retained.seconds_until(limit.saturating_sub(retained_bytes)));
         }

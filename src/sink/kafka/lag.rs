@@ -14,7 +14,7 @@ use super::{Context, Settings};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const METADATA_LASTS: Duration = Duration::from_secs(30);
-/// Learning an age costs a fetch, so in one round only the partitions that lag most get one, and for a moment.
+/// Learning an age costs a fetch, so in one round only a few partitions get one, in turn, and for a moment.
 const AGES_PER_ROUND: usize = 16;
 const AGE_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -31,6 +31,8 @@ struct Group {
     consumer: BaseConsumer<Context>,
     /// The offset that the group stands at, and the time of its record.
     times: HashMap<Partition, (i64, i64)>,
+    /// When that time was last asked for.
+    asked: HashMap<Partition, Instant>,
 }
 
 impl Watcher {
@@ -79,7 +81,7 @@ impl Group {
         let consumer: BaseConsumer<_> =
             config.create_with_context(Context::new(settings)).map_err(|error| explain(name, error))?;
         settings.authorize(consumer.client())?;
-        Ok(Self { consumer, times: HashMap::new() })
+        Ok(Self { consumer, times: HashMap::new(), asked: HashMap::new() })
     }
 
     fn list_partitions(&self) -> Result<Vec<Partition>, KafkaError> {
@@ -97,10 +99,9 @@ impl Group {
         let committed = offsets(
             self.consumer.committed_offsets(list(partitions.iter().map(|at| (at, Offset::Invalid)))?, TIMEOUT)?,
         );
-        // It reads a topic if it has committed in any of its partitions.
-        let topics: HashSet<_> = committed.keys().map(|(topic, _)| topic).collect();
-        let read = || partitions.iter().filter(|(topic, _)| topics.contains(topic));
-        if topics.is_empty() {
+        // A partition without a commit is left out: a consumer that starts at the end would never come to it in a pause.
+        let read = || partitions.iter().filter(|at| committed.contains_key(*at));
+        if committed.is_empty() {
             return Ok(Vec::new());
         }
         let edge = |edge| self.consumer.offsets_for_times(list(read().map(|at| (at, edge)))?, TIMEOUT).map(offsets);
@@ -110,7 +111,7 @@ impl Group {
             Some((at, next, (ends.get(at)? - next).max(0) as u64))
         };
         let mut places: Vec<_> = read().filter_map(place).collect();
-        places.sort_by_key(|(.., messages)| std::cmp::Reverse(*messages));
+        places.sort_by_key(|(at, _, messages)| (self.asked.get(*at).copied(), std::cmp::Reverse(*messages)));
 
         let is_known =
             |times: &HashMap<_, (i64, i64)>, at, next| times.get(at).is_some_and(|(offset, _)| *offset == next);
@@ -132,6 +133,7 @@ impl Group {
         }
         self.consumer.assign(&list(wanted.iter().map(|(at, next)| (*at, Offset::Offset(*next))))?)?;
         let began = Instant::now();
+        self.asked.extend(wanted.keys().map(|&at| (at.clone(), began)));
         while !wanted.is_empty() && began.elapsed() < AGE_PATIENCE {
             // Without the right to read the topic, the age stays unknown.
             let Some(Ok(message)) = self.consumer.poll(Duration::from_millis(50)) else { continue };

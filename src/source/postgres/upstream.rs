@@ -7,6 +7,7 @@ use wakeline_actors::Fault;
 use wakeline_actors::source::{LogGauge, Source};
 
 use super::catalog::Inventory;
+use super::memo::Memo;
 use super::slot::{self, Slot};
 use super::wire::{Connection, Pool, code, quote_name};
 use super::{Postgres, Settings, check};
@@ -33,6 +34,10 @@ impl Upstream for Settings {
     fn claim(&self) -> Option<Claim> {
         let removal = format!("SELECT pg_drop_replication_slot('{}');", self.slot);
         Some(Claim { place: format!("the slot {} on {}", self.slot, self.hosts()), removal: Some(removal) })
+    }
+
+    fn server_id(&self, memo: &str) -> Option<String> {
+        Memo::parse(memo).ok().map(|memo| memo.server.system_id)
     }
 
     async fn check(&self, reads_tables: bool, has_state: bool) -> Result<Vec<Finding>, Fault> {
