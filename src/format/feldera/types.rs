@@ -1,0 +1,96 @@
+//! How each type is written for Feldera's default JSON flavour. Where that agrees with the native format, it is shared.
+
+use wakeline_actors::model::ValueType;
+
+use crate::format::cells::{self, CellWriter, Fault};
+use crate::format::value::decimal::{self, Numeric};
+use crate::format::value::scalar::{self, FloatForm};
+use crate::format::value::temporal::{self, Date};
+use crate::format::value::{Extended, Scratch, binary, map};
+use crate::format::{iso8601, json, native};
+
+const NOT_FINITE: Fault = Fault("holds NaN or an infinity, which Feldera's numbers lack; set `values = \"text\"`");
+const OUT_OF_RANGE: Fault =
+    Fault("is infinite or outside the years 1 to 9999, which Feldera's dates lack; set `values = \"text\"`");
+const END_OF_DAY: Fault = Fault("holds the time 24:00:00, which Feldera's times lack; set `values = \"text\"`");
+
+pub fn writer(value_type: &ValueType) -> CellWriter {
+    match value_type {
+        ValueType::Float32 | ValueType::Float64 => cells::writer(|out, text| {
+            require(scalar::float_form(text)? != FloatForm::NotFinite, NOT_FINITE)?;
+            out.extend_from_slice(text);
+            Ok(())
+        }),
+        ValueType::Decimal(_) => {
+            checked(|text| require(matches!(decimal::numeric(text)?, Numeric::Finite(_)), NOT_FINITE))
+        }
+        ValueType::Date => checked(|text| in_range(temporal::date(text)?, |date| *date).map(drop)),
+        ValueType::Time { .. } => checked(|text| require(temporal::time(text)?.hour < 24, END_OF_DAY)),
+        ValueType::Timestamp { .. } => checked(|text| in_range(temporal::timestamp(text)?, |at| at.date).map(drop)),
+        ValueType::TimestampTz { .. } => cells::writer(|out, text| {
+            let timestamp = in_range(temporal::utc_timestamp(text)?, |at| at.date)?;
+            json::quoted(out, |out| {
+                iso8601::write_timestamp(out, timestamp, 0);
+                out.push(b'Z');
+            });
+            Ok(())
+        }),
+        ValueType::Bytes => cells::writer(|out, text| {
+            out.push(b'[');
+            for (index, byte) in binary::bytes(text)?.decode().enumerate() {
+                out.extend((index > 0).then_some(b','));
+                json::write_integer(out, byte);
+            }
+            out.push(b']');
+            Ok(())
+        }),
+        ValueType::Map => object(),
+        ValueType::Array { element, delimiter } => cells::array(writer(element), *delimiter, None),
+        _ => native::types::writer(value_type),
+    }
+}
+
+/// For a key's signature.
+pub fn spelling(value_type: &ValueType) -> String {
+    match value_type {
+        ValueType::Bytes => "byte array".into(),
+        ValueType::Map => "object".into(),
+        ValueType::Array { element, .. } => format!("array of {}", spelling(element)),
+        _ => native::types::spelling(value_type),
+    }
+}
+
+#[inline]
+fn require(condition: bool, fault: Fault) -> Result<(), Fault> {
+    if condition { Ok(()) } else { Err(fault) }
+}
+
+#[inline]
+fn in_range<T>(value: Extended<T>, date: impl Fn(&T) -> Date) -> Result<T, Fault> {
+    match value {
+        Extended::Finite(value) if (1..=9999).contains(&date(&value).year) => Ok(value),
+        _ => Err(OUT_OF_RANGE),
+    }
+}
+
+/// The cell itself as a string. Text that passes `check` needs no escape.
+fn checked(check: impl Fn(&[u8]) -> Result<(), Fault> + 'static) -> CellWriter {
+    cells::writer(move |out, text| check(text).map(|()| json::write_plain_string(out, text)))
+}
+
+fn object() -> CellWriter {
+    let mut scratch = Scratch::default();
+    cells::writer(move |out, text| {
+        out.push(b'{');
+        map::visit(text, &mut scratch, |token| match token {
+            map::Token::Key(key) => {
+                json::write_string(out, key);
+                out.push(b':');
+            }
+            map::Token::Value(value) => json::write_optional(out, value, json::write_string),
+            map::Token::Separator => out.push(b','),
+        })?;
+        out.push(b'}');
+        Ok(())
+    })
+}
