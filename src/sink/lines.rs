@@ -2,13 +2,14 @@
 //!
 //! The thread outlives the generations, so the last write of one is over before the next one's first begins.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 
 use async_trait::async_trait;
 use wakeline_actors::Fault;
 use wakeline_actors::format::Records;
 use wakeline_actors::sink::{Connection, Outlet, Receipt, Sink};
+
+use super::job::{Job, Permit};
 
 pub trait Target: Send + 'static {
     /// Gets ready to write, leaving no half-written line behind. Called often, so it is cheap when all is well.
@@ -21,34 +22,24 @@ pub trait Target: Send + 'static {
     fn sync(&mut self) -> Result<(), Fault>;
 }
 
-struct Job {
-    records: Records,
-    receipt: Receipt,
-    closed: Arc<AtomicBool>,
-    /// One of its outlet's jobs has failed, so the later ones must not overtake it.
-    failed: Arc<AtomicBool>,
-}
-
 #[derive(Clone)]
 pub struct Lines {
     jobs: mpsc::Sender<Job>,
-    closed: Arc<AtomicBool>,
-    failed: Arc<AtomicBool>,
+    permit: Permit,
 }
 
 impl Lines {
     pub fn new(target: impl Target) -> Self {
         let (jobs, queue) = mpsc::channel();
         std::thread::spawn(move || write_all(target, &queue));
-        Self { jobs, closed: Arc::default(), failed: Arc::default() }
+        Self { jobs, permit: Permit::default() }
     }
 }
 
 fn write_all<T: Target>(mut target: T, queue: &mpsc::Receiver<Job>) {
     let mut lines = Vec::new();
     while let Ok(first) = queue.recv() {
-        let is_live = |job: &Job| !job.closed.load(SeqCst) && !job.failed.load(SeqCst);
-        let jobs: Vec<_> = [first].into_iter().chain(queue.try_iter()).filter(is_live).collect();
+        let jobs: Vec<_> = [first].into_iter().chain(queue.try_iter()).filter(Job::is_live).collect();
         let mut write = || {
             target.prepare()?;
             for job in jobs.iter().filter(|job| !job.records.records.is_empty()) {
@@ -61,10 +52,7 @@ fn write_all<T: Target>(mut target: T, queue: &mpsc::Receiver<Job>) {
         let outcome = write();
         lines.clear();
         lines.shrink_to(1 << 20);
-        for job in jobs {
-            job.failed.fetch_or(outcome.is_err(), SeqCst);
-            job.receipt.settle(outcome.clone());
-        }
+        jobs.into_iter().for_each(|job| job.settle(outcome.clone()));
     }
 }
 
@@ -74,7 +62,7 @@ impl Sink for Lines {
     }
 
     fn connection(&self) -> Arc<dyn Connection> {
-        Arc::new(Self { closed: Arc::default(), ..self.clone() })
+        Arc::new(Self { permit: Permit::default(), ..self.clone() })
     }
 }
 
@@ -92,18 +80,18 @@ impl Connection for Lines {
     }
 
     async fn open(&self, _topic: Option<&str>) -> Result<Box<dyn Outlet>, Fault> {
-        Ok(Box::new(Self { failed: Arc::default(), ..self.clone() }))
+        Ok(Box::new(Self { permit: self.permit.for_new_outlet(), ..self.clone() }))
     }
 
     fn close(&self) {
-        self.closed.store(true, SeqCst);
+        self.permit.close();
     }
 }
 
 impl Outlet for Lines {
     fn send(&mut self, records: Records, receipt: Receipt) {
         // If the thread is gone, the dropped receipt reports the failure.
-        let _ = self.jobs.send(Job { records, receipt, closed: self.closed.clone(), failed: self.failed.clone() });
+        let _ = self.jobs.send(self.permit.job(records, receipt));
     }
 }
 

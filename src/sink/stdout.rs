@@ -14,6 +14,13 @@ pub fn sink() -> impl Sink {
     Lines::new(Stdout)
 }
 
+/// Whether it is a pipe that nobody reads any more.
+pub fn is_abandoned() -> bool {
+    let mut stdout = libc::pollfd { fd: libc::STDOUT_FILENO, events: 0, revents: 0 };
+    // SAFETY: it is given one entry, and told so.
+    unsafe { libc::poll(&raw mut stdout, 1, 0) == 1 && stdout.revents & (libc::POLLERR | libc::POLLHUP) != 0 }
+}
+
 struct Stdout;
 
 impl Target for Stdout {

@@ -1,34 +1,35 @@
 //! The keys of `[sinks.NAME]`.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use crate::config::values::{Choice, CommaList, Dotted, Size};
+use crate::config::values::{Choice, CommaList, Dotted, Secret, Size, Time};
 use crate::format::debezium::{Binary, Decimals, Times};
+use crate::format::feldera::Values;
 
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(documented::DocumentedFieldsOpt))]
 #[serde(deny_unknown_fields)]
 pub struct Sink {
-    /// `kafka`, `file` or `stdout`. See [sinks](sinks.md).
+    /// `kafka`, `nats`, `feldera`, `http`, `file` or `stdout`. See [sinks](sinks.md).
     /// Default: required
     pub r#type: Choice<SinkKind>,
     /// The source that feeds it.
     /// Default: the only one
     pub source: Option<Spanned<String>>,
-    /// Topics are `<prefix>.<schema>.<table>`.
+    /// Topics are `<prefix>.<schema>.<table>`. NATS's subjects add the operation.
     /// Default: the source's name
     pub topic_prefix: Option<Spanned<String>>,
-    /// Other names, by `schema.table` or side topic: `{ "public.orders" = "orders", "_gaps" = "alerts" }`.
+    /// Kafka and file. Other names, by `schema.table` or side topic: `{ "public.orders" = "orders", "_gaps" = "alerts" }`.
     /// Default: `{}`
     pub topics: Option<Spanned<Dotted>>,
-    /// Or `debezium`. See [formats](formats.md).
+    /// Or `debezium`, `feldera`, `pgoutput`, `text`. See [formats](formats.md). A Feldera sink has only `feldera`.
     /// Default: `"native"`
-    #[serde(default)]
-    pub format: Choice<FormatName>,
+    pub format: Option<Spanned<Choice<FormatName>>>,
     /// Or, on Kafka, `avro`.
     /// Default: `"json"`
     pub encoding: Option<Spanned<Choice<Encoding>>>,
@@ -37,7 +38,7 @@ pub struct Sink {
     #[serde(default)]
     pub delivery: Choice<Delivery>,
     /// The most that is encoded and handed to the sink at a time, from 1KiB to 16MiB. Nothing waits for a batch to fill.
-    /// Default: `"128KiB"`
+    /// Default: `"128KiB"`, and `"1MiB"` for Feldera
     pub batch_size: Option<Spanned<Size>>,
 
     /// File. Where to append.
@@ -50,10 +51,10 @@ pub struct Sink {
     /// Kafka. For topics that wakeline creates.
     /// Default: the broker's
     pub partitions: Option<Spanned<NonZeroU16>>,
-    /// Kafka. Likewise.
-    /// Default: the broker's
+    /// Kafka and NATS. For topics and streams that wakeline creates.
+    /// Default: the broker's, and `1` for NATS
     pub replication_factor: Option<Spanned<NonZeroU16>>,
-    /// Kafka. Likewise: `{ "cleanup.policy" = "compact" }`.
+    /// Kafka. For topics that wakeline creates: `{ "cleanup.policy" = "compact" }`.
     /// Default: `{}`
     pub topic_config: Option<Spanned<Dotted>>,
     /// Kafka. Or `none`, `gzip`, `snappy`, `zstd`.
@@ -70,6 +71,57 @@ pub struct Sink {
     /// Kafka. Watches [consumers' lag](monitoring.md#consumer-lag). Its keys end this table.
     pub backpressure: Option<Spanned<super::Backpressure>>,
 
+    /// NATS, Feldera and HTTP. The server's address. NATS takes several, with commas between them.
+    /// Default: required
+    pub url: Option<Spanned<Secret>>,
+    /// NATS, Feldera and HTTP. The authorities to trust, as PEM.
+    /// Default: the system's
+    pub ca_file: Option<Spanned<PathBuf>>,
+    /// NATS, Feldera and HTTP. How long to wait for an answer before trying again.
+    /// Default: `"30s"`, and `"10s"` for NATS
+    pub timeout: Option<Spanned<Time>>,
+
+    /// NATS. The JetStream stream, created if absent.
+    /// Default: the prefix, with `_` for each dot
+    pub stream: Option<Spanned<String>>,
+    /// NATS. With `password`. Both override the URL's.
+    pub username: Option<Spanned<Secret>>,
+    /// NATS. With `username`.
+    pub password: Option<Spanned<Secret>>,
+    /// NATS. Or a token.
+    pub token: Option<Spanned<Secret>>,
+    /// NATS. Or a `.creds` file, or a file that holds an NKey's seed.
+    pub credentials_file: Option<Spanned<PathBuf>>,
+    /// NATS. A client certificate, as PEM.
+    pub cert_file: Option<Spanned<PathBuf>>,
+    /// NATS. Its private key, as PEM.
+    pub key_file: Option<Spanned<PathBuf>>,
+
+    /// Feldera. The pipeline's name.
+    /// Default: required
+    pub pipeline: Option<Spanned<String>>,
+    /// Feldera. Sent as a bearer token.
+    pub api_key: Option<Spanned<Secret>>,
+    /// Feldera. Its tables' names, by `schema.table`: `{ "public.orders" = "orders" }`.
+    /// Default: `<schema>_<table>`
+    pub table_names: Option<Spanned<Dotted>>,
+    /// Feldera. Feeds only these of its tables.
+    /// Default: all
+    pub only_tables: Option<Spanned<Vec<String>>>,
+
+    /// HTTP. [Signs](webhooks.md#signature) each request.
+    pub secret: Option<Spanned<Secret>>,
+    /// HTTP. Added to each request: `{ Authorization = "Bearer ${TOKEN}" }`.
+    /// Default: `{}`
+    pub headers: Option<Spanned<BTreeMap<String, Secret>>>,
+
+    /// Feldera format. Or `text`, which writes every value as the database's text.
+    /// Default: `"typed"`
+    pub values: Option<Spanned<Choice<Values>>>,
+    /// Pgoutput format. Indents each value, over several lines.
+    /// Default: `false`
+    pub pretty: Option<Spanned<bool>>,
+
     /// Debezium format, in JSON. Wraps each key and value in `schema` and `payload`.
     /// Default: `false`
     pub include_schema: Option<Spanned<bool>>,
@@ -85,8 +137,8 @@ pub struct Sink {
 }
 
 choices! {
-    SinkKind { Kafka, File, Stdout }
-    FormatName { Native, Debezium }
+    SinkKind { Kafka, Nats, Feldera, Http, File, Stdout }
+    FormatName { Native, Debezium, Feldera, Pgoutput, Text }
     Encoding { Json, Avro }
     Delivery { AtLeastOnce }
     Compression { Lz4, None, Gzip, Snappy, Zstd }

@@ -1,27 +1,38 @@
 //! A `[sinks.NAME]` section, and what the engine is given for it.
 
+mod formats;
+mod http;
 mod kafka;
+mod nats;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use toml::Spanned;
-use wakeline_actors::format::Format;
-use wakeline_actors::sink::Sink;
 use wakeline_actors::{SinkSpec, SinkTuning};
+use wakeline_actors::format::Format;
+use wakeline_actors::model::{Operation, TableName};
+use wakeline_actors::sink::Sink;
 
-use super::keys::sink::{self as keys, Encoding, FormatName, SinkKind};
+use self::formats::FormatConfig;
+use super::keys::sink::{self as keys, Encoding, SinkKind};
 use super::parse::Mistake;
 use super::{SourceConfig, TOPIC_RULE, check_name, value};
-use crate::format::avro::{DebeziumAvro, NativeAvro};
-use crate::format::debezium::{self, Debezium, SourceInfo};
-use crate::format::native::Native;
+use crate::format::labelled::Labelled;
+use crate::format::layout::Layout;
 use crate::format::topic;
 use crate::sink;
-use crate::source::Finding;
+use crate::sink::http::Webhook;
+use crate::sink::nats::subject;
+use crate::source::{Finding, Severity, TableKey};
 
 pub enum Destination {
     Kafka(sink::kafka::Settings),
+    Nats(sink::nats::Settings),
+    Feldera(sink::feldera::Settings),
+    Http(sink::http::Settings),
     File(PathBuf),
     Stdout,
 }
@@ -30,50 +41,79 @@ pub struct SinkConfig {
     pub name: String,
     pub destination: Destination,
     pub is_avro: bool,
+    /// Its reader has no rows from an earlier run.
+    pub starts_empty: bool,
     pub(super) tuning: SinkTuning,
     topic_prefix: String,
     pub(super) topics: BTreeMap<String, String>,
-    /// `None` is the native format.
-    debezium: Option<debezium::Options>,
+    format: FormatConfig,
 }
 
 impl SinkConfig {
-    /// What `check` says of it.
-    pub async fn check(&self) -> Vec<Finding> {
-        vec![match &self.destination {
+    /// What `check` says of it, and of the source's tables in it.
+    pub async fn check(&self, tables: &[TableKey]) -> Vec<Finding> {
+        let findings = match &self.destination {
             Destination::Kafka(settings) => {
-                Finding::usable(&settings.brokers, sink::kafka::Kafka(settings.clone()).connection().probe().await)
+                let outcome = sink::kafka::Kafka(settings.clone()).connection().probe().await;
+                Ok(vec![Finding::usable(&settings.brokers, outcome)])
             }
-            Destination::File(path) => Finding::usable(path.display(), sink::file::check(path)),
-            Destination::Stdout => Finding::usable("stdout", Ok(())),
-        }]
+            Destination::Nats(settings) => sink::nats::check(settings).await,
+            Destination::Feldera(settings) => sink::feldera::check(settings.clone(), tables.to_vec()).await,
+            Destination::Http(settings) => {
+                let outcome = Webhook::sink(settings.clone()).connection().probe().await;
+                outcome.map(|()| vec![Severity::Ok.finding(format!("{} takes connections", settings.server.origin))])
+            }
+            Destination::File(path) => Ok(vec![Finding::usable(path.display(), sink::file::check(path))]),
+            Destination::Stdout => Ok(vec![Finding::usable("stdout", Ok(()))]),
+        };
+        let mut findings = findings.unwrap_or_else(|fault| vec![Severity::Error.finding(fault.message)]);
+        findings.extend(self.format.check(tables.iter().filter(|table| self.takes(&table.name))));
+        findings
+    }
+
+    fn takes(&self, table: &TableName) -> bool {
+        !matches!(&self.destination, Destination::Feldera(settings) if !settings.forwards(table))
+    }
+
+    /// Whether a truncate of the table would hold it.
+    pub fn refuses_truncate(&self, table: &TableName) -> bool {
+        matches!(self.format, FormatConfig::Feldera(_)) && self.takes(table)
     }
 
     pub fn spec(&self, source: &SourceConfig) -> SinkSpec {
-        let sink: Box<dyn Sink> = match &self.destination {
-            Destination::Kafka(settings) => Box::new(sink::kafka::Kafka(settings.clone())),
-            Destination::File(path) => Box::new(sink::file::sink(path.clone())),
-            Destination::Stdout => Box::new(sink::stdout::sink()),
-        };
         let (prefix, topics) = (self.topic_prefix.clone(), self.topics.clone());
-        let origin = SourceInfo {
-            connector: source.upstream.connector(),
-            name: prefix.clone(),
-            database: source.upstream.database().to_owned(),
+        let skips_half = source.skip_operations.iter().any(|it| matches!(it, Operation::Insert | Operation::Delete));
+        let is_kafka = matches!(self.destination, Destination::Kafka(_));
+        let layout = Layout {
+            writes_keys: is_kafka || matches!(self.destination, Destination::File(_)),
+            joins_key_changes: !is_kafka && !skips_half,
         };
-        let format: Box<dyn Format> = match &self.debezium {
-            Some(options) if self.is_avro => Box::new(DebeziumAvro::new(options.clone(), origin)),
-            None if self.is_avro => Box::new(NativeAvro::new(&prefix)),
-            Some(options) => Box::new(Debezium::new(options.clone(), origin)),
-            None => Box::new(Native::new(matches!(self.destination, Destination::Kafka(_)))),
+        let format = self.format.build(self, source, layout);
+        let with_ids = |format| Box::new(Labelled::new(format, |_| None));
+        let (sink, format): (Box<dyn Sink>, Box<dyn Format>) = match &self.destination {
+            Destination::Kafka(settings) => (Box::new(sink::kafka::Kafka(settings.clone())), format),
+            Destination::Nats(settings) => {
+                let (prefix, as_rows) = (prefix.clone(), self.format.writes_rows());
+                let address =
+                    move |table: &_| Some(subject::address(&prefix, table, as_rows, layout.joins_key_changes));
+                (Box::new(sink::nats::Nats(settings.clone())), Box::new(Labelled::new(format, address)))
+            }
+            Destination::Feldera(settings) => sink::feldera::sink(settings.clone(), with_ids(format)),
+            Destination::Http(settings) => {
+                (Box::new(Webhook::sink(settings.clone())), with_ids(format))
+            }
+            Destination::File(path) => (Box::new(sink::file::sink(path.clone())), format),
+            Destination::Stdout => (Box::new(sink::stdout::sink()), format),
         };
-        SinkSpec {
-            name: self.name.clone(),
-            sink,
-            format,
-            registrar: None,
-            topic: Box::new(move |table| topic::name(&prefix, &topics, table)),
-        }
+        let topic: Box<dyn Fn(&TableName) -> String + Send + Sync> = match &self.destination {
+            Destination::Feldera(settings) => {
+                let settings = settings.clone();
+                Box::new(move |table| settings.table_name(table))
+            }
+            Destination::Nats(_) | Destination::Http(_) => Box::new(move |table| subject::of_table(&prefix, table)),
+            _ => Box::new(move |table| topic::name(&prefix, &topics, table)),
+        };
+        SinkSpec { name: self.name.clone(), sink, format, registrar: None, topic }
     }
 }
 
@@ -119,21 +159,31 @@ fn collide(a: &SinkConfig, b: &SinkConfig) -> bool {
         (Destination::Kafka(kafka), Destination::Kafka(other)) => {
             kafka.brokers == other.brokers && a.topic_prefix == b.topic_prefix
         }
+        (Destination::Nats(nats), Destination::Nats(other)) => {
+            nats.servers == other.servers && a.topic_prefix == b.topic_prefix
+        }
         _ => false,
     }
 }
 
 fn resolve(name: &Spanned<String>, section: &keys::Sink, source: &str, base: &Path) -> Result<SinkConfig, Mistake> {
-    let (kind, is_debezium) = (section.r#type.0, section.format.0 == FormatName::Debezium);
+    let kind = section.r#type.0;
     only_if!(section, kind == SinkKind::File, "type = \"file\"": path);
-    only_if!(section, kind == SinkKind::Kafka, "type = \"kafka\"": brokers partitions replication_factor topic_config compression max_record_size properties oauth_token_command backpressure);
-    only_if!(section, is_debezium, "format = \"debezium\"": include_schema decimals times binary tombstones);
+    only_if!(section, kind == SinkKind::Kafka, "type = \"kafka\"": brokers partitions topic_config compression max_record_size properties oauth_token_command backpressure);
+    only_if!(section, kind == SinkKind::Nats, "type = \"nats\"": stream username password token credentials_file cert_file key_file);
+    only_if!(section, kind == SinkKind::Feldera, "type = \"feldera\"": pipeline api_key table_names only_tables);
+    only_if!(section, kind == SinkKind::Http, "type = \"http\"": secret headers);
+    only_if!(section, matches!(kind, SinkKind::Kafka | SinkKind::Nats), "type = \"kafka\" or \"nats\"": replication_factor);
+    let has_url = matches!(kind, SinkKind::Nats | SinkKind::Feldera | SinkKind::Http);
+    only_if!(section, has_url, "type = \"nats\", \"feldera\" or \"http\"": url ca_file timeout);
+    only_if!(section, !has_url, "type = \"kafka\" or \"file\"": topics);
     let avro = section.encoding.as_ref().filter(|encoding| encoding.get_ref().0 == Encoding::Avro);
     if let Some(avro) = avro.filter(|_| kind != SinkKind::Kafka) {
         return Err(Mistake::at(avro, "encoding = \"avro\" applies only with type = \"kafka\""));
     }
     let is_avro = avro.is_some();
     only_if!(section, !is_avro, "encoding = \"json\"": include_schema);
+    let format = FormatConfig::resolve(section, is_avro)?;
 
     if let Some(prefix) = section.topic_prefix.as_ref().filter(|prefix| !topic::is_valid(prefix.get_ref())) {
         return Err(Mistake::at(prefix, TOPIC_RULE));
@@ -143,34 +193,33 @@ fn resolve(name: &Spanned<String>, section: &keys::Sink, source: &str, base: &Pa
     {
         return Err(Mistake::at(topics, TOPIC_RULE));
     }
+    let (topic_prefix, topics) =
+        (value(&section.topic_prefix).unwrap_or(source.to_owned()), value(&section.topics).unwrap_or_default().0);
     let destination = match kind {
+        SinkKind::Nats => Destination::Nats(nats::settings(name, section, &topic_prefix, base)?),
+        SinkKind::Feldera => Destination::Feldera(http::feldera(name, section, base)?),
+        SinkKind::Http => Destination::Http(http::webhook(name, section, &format, base)?),
         SinkKind::Kafka => Destination::Kafka(kafka::settings(name, section, base)?),
         SinkKind::File => Destination::File(
             base.join(value(&section.path).ok_or_else(|| Mistake::at(name, "a file sink needs `path`"))?),
         ),
         SinkKind::Stdout => Destination::Stdout,
     };
-    let debezium = is_debezium.then(|| debezium::Options {
-        include_schema: value(&section.include_schema).unwrap_or(false),
-        decimals: value(&section.decimals).unwrap_or_default().0,
-        times: value(&section.times).unwrap_or_default().0,
-        binary: value(&section.binary).unwrap_or_default().0,
-        tombstones: value(&section.tombstones).unwrap_or(true),
-    });
-    let (topic_prefix, topics) =
-        (value(&section.topic_prefix).unwrap_or(source.to_owned()), value(&section.topics).unwrap_or_default().0);
     if let Some(size) = section.batch_size.as_ref().filter(|size| !(1 << 10..=16 << 20).contains(&size.get_ref().0)) {
         return Err(Mistake::at(size, "`batch_size` is from 1KiB to 16MiB"));
     }
-    let batch_bytes = value(&section.batch_size).map_or(128 << 10, |size| size.0 as usize);
+    // Each of Feldera's batches waits for a step of the pipeline.
+    let usual_bytes = if kind == SinkKind::Feldera { 1 << 20 } else { 128 << 10 };
+    let batch_bytes = value(&section.batch_size).map_or(usual_bytes, |size| size.0 as usize);
     let backpressure = section.backpressure.as_ref().map(|keys| kafka::backpressure(keys.get_ref())).transpose()?;
     Ok(SinkConfig {
         name: name.get_ref().clone(),
         destination,
         is_avro,
+        starts_empty: false,
         tuning: SinkTuning { batch_bytes, backpressure },
         topic_prefix,
         topics,
-        debezium,
+        format,
     })
 }

@@ -1,0 +1,93 @@
+//! A sink's `format`, and the keys that go with it.
+
+use wakeline_actors::format::Format;
+
+use super::{Destination, SinkConfig};
+use crate::config::keys::sink::{FormatName, Sink, SinkKind};
+use crate::config::parse::Mistake;
+use crate::config::{SourceConfig, value};
+use crate::format::avro::{DebeziumAvro, NativeAvro};
+use crate::format::debezium::{self, Debezium, SourceInfo};
+use crate::format::feldera::{Feldera, Values};
+use crate::format::layout::Layout;
+use crate::format::native::Native;
+use crate::format::pgoutput::{Pgoutput, Style};
+use crate::source::{Finding, Severity, TableKey};
+
+pub enum FormatConfig {
+    Native,
+    Debezium(debezium::Options),
+    Feldera(Values),
+    Pgoutput(Style),
+}
+
+impl FormatConfig {
+    pub fn resolve(section: &Sink, is_avro: bool) -> Result<Self, Mistake> {
+        let kind = section.r#type.0;
+        let usual = if kind == SinkKind::Feldera { FormatName::Feldera } else { FormatName::Native };
+        let name = value(&section.format).map_or(usual, |name| name.0);
+        let needs_json = matches!(kind, SinkKind::File | SinkKind::Http);
+        only_if!(section, name == FormatName::Debezium, "format = \"debezium\"": include_schema decimals times binary tombstones);
+        only_if!(section, name == FormatName::Feldera, "format = \"feldera\"": values);
+        only_if!(section, name == FormatName::Pgoutput, "format = \"pgoutput\"": pretty);
+        only_if!(section, kind != SinkKind::File, "a sink that is not a file, which has one record a line": pretty);
+        if let Some(format) = &section.format {
+            let objection = match name {
+                _ if kind == SinkKind::Feldera && name != usual => Some("a Feldera sink has only format = \"feldera\""),
+                FormatName::Native | FormatName::Debezium => None,
+                _ if is_avro => Some("only the formats native and debezium have encoding = \"avro\""),
+                FormatName::Text if needs_json => Some("this sink writes JSON, which format = \"text\" is not"),
+                _ => None,
+            };
+            objection.map_or(Ok(()), |text| Err(Mistake::at(format, text)))?;
+        }
+        Ok(match name {
+            FormatName::Native => Self::Native,
+            FormatName::Debezium => Self::Debezium(debezium::Options {
+                include_schema: value(&section.include_schema).unwrap_or(false),
+                decimals: value(&section.decimals).unwrap_or_default().0,
+                times: value(&section.times).unwrap_or_default().0,
+                binary: value(&section.binary).unwrap_or_default().0,
+                tombstones: value(&section.tombstones).unwrap_or(true),
+            }),
+            FormatName::Feldera => Self::Feldera(value(&section.values).unwrap_or_default().0),
+            FormatName::Pgoutput if value(&section.pretty) == Some(true) => Self::Pgoutput(Style::PrettyJson),
+            FormatName::Pgoutput => Self::Pgoutput(Style::Json),
+            FormatName::Text => Self::Pgoutput(Style::Text),
+        })
+    }
+
+    /// Whether a snapshot's row is just an insert in it, and a changed key just an update.
+    pub fn writes_rows(&self) -> bool {
+        matches!(self, Self::Feldera(_) | Self::Pgoutput(_))
+    }
+
+    pub fn build(&self, sink: &SinkConfig, source: &SourceConfig, layout: Layout) -> Box<dyn Format> {
+        let origin = SourceInfo {
+            connector: source.upstream.connector(),
+            name: sink.topic_prefix.clone(),
+            database: source.upstream.database().to_owned(),
+        };
+        match self {
+            Self::Native if sink.is_avro => Box::new(NativeAvro::new(&sink.topic_prefix)),
+            Self::Native => Box::new(Native::new(matches!(sink.destination, Destination::Kafka(_)))),
+            Self::Debezium(options) if sink.is_avro => Box::new(DebeziumAvro::new(options.clone(), origin)),
+            Self::Debezium(options) => Box::new(Debezium::new(options.clone(), origin)),
+            Self::Feldera(values) => Box::new(Feldera::new(*values, layout, sink.starts_empty)),
+            Self::Pgoutput(style) => Box::new(Pgoutput { style: *style, layout }),
+        }
+    }
+
+    pub fn check<'a>(&self, tables: impl Iterator<Item = &'a TableKey>) -> Vec<Finding> {
+        let note = |table: &TableKey| {
+            Severity::Note.finding(format!(
+                "deletes of {} carry only its key, so its Feldera table needs the primary key ({}). \
+                 REPLICA IDENTITY FULL would give whole rows",
+                table.name,
+                table.columns.join(", ")
+            ))
+        };
+        let keyed = tables.filter(|table| !table.whole_before && !table.columns.is_empty());
+        keyed.filter(|_| matches!(self, Self::Feldera(_))).map(note).collect()
+    }
+}

@@ -1,0 +1,121 @@
+//! A pipeline's tables, and whether one of them can take a source's table.
+
+use serde::Deserialize;
+
+use crate::source::TableKey;
+
+#[derive(Default)]
+pub struct Program {
+    /// `None` if the server does not show them. Each is then taken to have its source's key.
+    tables: Option<Vec<Input>>,
+}
+
+#[derive(Deserialize)]
+struct Input {
+    name: String,
+    #[serde(default)]
+    case_sensitive: bool,
+    primary_key: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+struct Description {
+    program_info: Info,
+}
+
+#[derive(Deserialize)]
+struct Info {
+    schema: Schema,
+}
+
+#[derive(Deserialize)]
+struct Schema {
+    inputs: Vec<Input>,
+}
+
+pub fn missing(table: &str) -> String {
+    format!(
+        "the pipeline has no table {table}. Declare it, map it in `table_names`, or leave it out with `only_tables`"
+    )
+}
+
+impl Program {
+    /// `None` until the pipeline's SQL has been compiled.
+    pub fn parse(description: &[u8]) -> Option<Self> {
+        let description: Description = serde_json::from_slice(description).ok()?;
+        Some(Self { tables: Some(description.program_info.schema.inputs) })
+    }
+
+    pub fn is_known(&self) -> bool {
+        self.tables.is_some()
+    }
+
+    /// A name that was declared without quotes matches in any letter case.
+    fn find(&self, name: &str) -> Option<&Input> {
+        let tables = || self.tables.iter().flatten();
+        let in_any_case = |table: &&Input| !table.case_sensitive && table.name.to_lowercase() == name.to_lowercase();
+        tables().find(|table| table.name == name).or_else(|| tables().find(in_any_case))
+    }
+
+    /// The table as a URL must name it.
+    pub fn address(&self, name: &str) -> String {
+        match self.find(name) {
+            Some(table) if table.case_sensitive && table.name != table.name.to_lowercase() => format!("\"{name}\""),
+            Some(table) => table.name.to_lowercase(),
+            None => name.to_owned(),
+        }
+    }
+
+    pub fn vet(&self, name: &str, source: &TableKey) -> Result<(), String> {
+        if source.columns.is_empty() {
+            return Err(
+                "it has no primary key, so a repeated request would double its rows in Feldera. Give it one on \
+                        both sides, or leave it out with `only_tables`"
+                    .into(),
+            );
+        }
+        if !self.is_known() {
+            return Ok(());
+        }
+        let key = self.find(name).ok_or_else(|| missing(name))?.primary_key.as_deref().unwrap_or_default();
+        let has = |column: &String| key.iter().any(|own| own.trim_matches('"').to_lowercase() == column.to_lowercase());
+        // A wider key needs columns that only a whole old row has.
+        if source.columns.iter().all(has) && (key.len() == source.columns.len() || source.whole_before) {
+            return Ok(());
+        }
+        let harm = match key {
+            [] => "no primary key, so a repeated request would double its rows",
+            _ => "another primary key than its source, so changes would hit the wrong rows",
+        };
+        Err(format!("the Feldera table {name} has {harm}. Declare it with PRIMARY KEY ({})", source.columns.join(", ")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use wakeline_actors::model::TableName;
+
+    use super::*;
+
+    #[test]
+    fn a_table_needs_its_sources_key_and_is_found_as_feldera_finds_it() {
+        let inputs = json!([
+            {"name": "Plain", "case_sensitive": false, "primary_key": ["ID"]},
+            {"name": "Quoted", "case_sensitive": true, "primary_key": ["id", "day"]},
+            {"name": "heap", "case_sensitive": false},
+        ]);
+        let description = json!({"program_info": {"schema": {"inputs": inputs}}}).to_string();
+        let program = Program::parse(description.as_bytes()).unwrap();
+        let vet = |name, column: &str, whole_before| {
+            program.vet(name, &TableKey { name: TableName::new("s", "t"), columns: vec![column.into()], whole_before })
+        };
+        assert_eq!([vet("plain", "id", false), vet("Quoted", "id", true)], [Ok(()), Ok(())]);
+        assert!(vet("Quoted", "id", false).unwrap_err().contains("another primary key"));
+        assert!(vet("plain", "code", true).unwrap_err().contains("PRIMARY KEY (code)"));
+        assert!(vet("heap", "id", true).unwrap_err().contains("double its rows"));
+        assert!(vet("quoted", "id", true).unwrap_err().contains("no table quoted"));
+        assert_eq!([program.address("PLAIN"), program.address("Quoted")], ["plain", "\"Quoted\""]);
+        assert!(Program::parse(br#"{"program_info":null}"#).is_none());
+    }
+}
