@@ -1,12 +1,14 @@
 //! Decides from the catalogue which tables can be captured, and what the publication needs for that. It changes
 //! nothing, so `run`, `check` and `init` all reach the same verdicts.
 
+use wakeline_actors::Fault;
 use wakeline_actors::model::TableName;
 
 use super::Settings;
-use super::catalog::{Inventory, Listed};
+use super::catalog::{Inventory, Listed, Publication};
 use super::obstacles::{obstacle, set_full_identity};
-use super::wire::{quote_name, quote_text};
+use super::wire::{Pool, quote_name, quote_text};
+use crate::source::TableKey;
 
 pub struct Refusal {
     pub table: TableName,
@@ -81,7 +83,8 @@ impl Settings {
     }
 
     pub fn manages(&self, inventory: &Inventory) -> bool {
-        inventory.publication.as_ref().is_none_or(|publication| publication.comment == Some(self.publication_comment()))
+        let is_ours = |publication: &Publication| publication.comment == Some(self.publication_comment());
+        !self.borrows_publication() && inventory.publication.as_ref().is_none_or(is_ours)
     }
 
     pub fn create_publication(&self, version: u32, tables: &[&Listed]) -> String {
@@ -112,7 +115,7 @@ impl Settings {
             .filter(|&lacked| !self.skip_operations.iter().any(|skipped| skipped.name() == lacked))
             .cloned()
             .collect();
-        (!lacks.is_empty()).then(|| {
+        (!lacks.is_empty() && !self.borrows_publication()).then(|| {
             format!(
                 "the publication {0} does not publish {1}. List that in `skip_operations`, or run: \
                  ALTER PUBLICATION {0} SET (publish = 'insert, update, delete, truncate');",
@@ -132,6 +135,23 @@ pub fn explain(settings: &Settings, refused: &[Refusal]) -> Option<String> {
     let each = refused.iter().map(|refusal| format!("{} cannot be captured: {}\n", refusal.table, refusal.describe()));
     let exclude = settings.tables.exclude_line(refused.iter().map(|refusal| &refusal.table));
     (!refused.is_empty()).then(|| format!("{}Or go without, by setting: {exclude}", each.collect::<String>()))
+}
+
+pub async fn keys(settings: &Settings) -> Result<Vec<TableKey>, Fault> {
+    let mut connection = Pool::open(&settings.conninfo).await?.get().await?;
+    let inventory = Inventory::load(&mut connection, &settings.publication).await?;
+    let key = |table: &Listed| {
+        let is_full = settings.full_identity || table.identity == 'f';
+        let has_primary = !table.primary_key.is_empty();
+        let logs_primary =
+            is_full || (has_primary && table.primary_key.iter().all(|it| table.identity_columns.contains(it)));
+        TableKey {
+            name: table.name(),
+            columns: if logs_primary { table.primary_key.clone() } else { table.identity_columns.clone() },
+            whole_before: settings.full_identity || inventory.tree(table).iter().all(|part| part.identity == 'f'),
+        }
+    };
+    Ok(plan(settings, &inventory).usable().map(key).collect())
 }
 
 pub fn plan<'a>(settings: &Settings, inventory: &'a Inventory) -> Capture<'a> {

@@ -9,10 +9,10 @@ use wakeline_actors::source::{PastGap, Resume, Session};
 use super::catalog::Inventory;
 use super::lsn::{Lsn, visible_end};
 use super::memo::Memo;
-use super::slot::{self, Lifetime, Slot};
+use super::slot::{self, Slot};
 use super::survey::Database;
 use super::wire::{Connection, Pool, code, quote_name};
-use super::{Postgres, Settings, capture, check, stream};
+use super::{Postgres, Settings, capture, check, stream, tailing};
 
 struct Gap {
     reason: String,
@@ -41,6 +41,7 @@ pub async fn connect(source: &Postgres, resume: Resume) -> Result<Session, Fault
     if diverged.is_none() && replication.is_standby && resume.furthest > end {
         return Err(Fault::transient(format!("the standby has not replayed up to {} yet", Lsn(resume.furthest))));
     }
+    let asked_start = tailing::prepare(settings, &mut replication, &resume, existing.as_ref(), &inventory, end).await?;
     let gap = find_gap(source, &resume, known.as_ref(), diverged, existing.as_ref(), &inventory, end);
     let past_gap = match (&gap, resume.past_gap) {
         (Some(gap), None) => return Err(Fault::gap(gap.reason.clone())),
@@ -65,6 +66,7 @@ pub async fn connect(source: &Postgres, resume: Resume) -> Result<Session, Fault
     // At the first start nothing is lost by stopping, and someone is watching.
     if known.is_none()
         && existing.is_none()
+        && settings.tailing.is_none()
         && let Some(refusal) = capture::explain(settings, &capture::plan(settings, &inventory).refused)
     {
         return Err(Fault::definite(refusal));
@@ -82,24 +84,22 @@ pub async fn connect(source: &Postgres, resume: Resume) -> Result<Session, Fault
 
     let (confirmed, seam) = match &existing {
         Some(slot) => {
-            slot.set_failover(&mut replication, &settings.slot, settings.failover).await?;
+            if settings.tailing.is_none() {
+                slot.set_failover(&mut replication, &settings.slot, settings.failover).await?;
+            }
             (slot.confirmed, None)
         }
         None => {
-            let lifetime = Lifetime::Permanent { failover: settings.failover };
-            let created = slot::create(&pool, &mut replication, &settings.slot, lifetime, resume.wants_seam).await?;
-            tracing::info!(
-                source = settings.name,
-                "created the slot {}, which keeps WAL until `wakeline drop` removes it",
-                settings.slot
-            );
+            let created =
+                slot::create(&pool, &mut replication, &settings.slot, settings.lifetime(), resume.wants_seam).await?;
+            settings.announce_slot();
             created
         }
     };
     let start = match past_gap {
         Some(PastGap::At(position)) => position,
         Some(PastGap::Earliest) => confirmed,
-        None => resume.position.unwrap_or(confirmed),
+        None => resume.position.or(asked_start).unwrap_or(confirmed),
     };
     let log_end = visible_end(&mut *pool.get().await?).await?;
     source.reader.store(replication.process_id, Relaxed);
@@ -121,6 +121,9 @@ fn find_gap(
     let Settings { slot: name, publication, .. } = &*source.settings;
     let stamp = inventory.publication.as_ref().map(|publication| &publication.stamp);
     let unreadable = match slot {
+        None if resume.position.is_some() && source.settings.lifetime() == slot::Lifetime::Temporary => {
+            Some("the temporary slot ended with its connection. One that --slot names outlasts that".into())
+        }
         None if resume.position.is_some() => Some(format!("the slot {name} is gone")),
         None => None,
         Some(slot) if slot.is_lost => {

@@ -11,6 +11,7 @@ mod slot;
 mod stream;
 mod survey;
 mod tables;
+mod tailing;
 mod upstream;
 mod visibility;
 mod wire;
@@ -26,8 +27,9 @@ use wakeline_actors::source::{Resume, Session, Source};
 pub use wire::ConnInfo;
 
 use self::lsn::Lsn;
-use super::TableSelection;
+use super::{TableSelection, Tailing};
 
+#[derive(Clone)]
 pub struct Settings {
     /// The source's name in the config.
     pub name: String,
@@ -41,6 +43,8 @@ pub struct Settings {
     pub messages: bool,
     pub failover: bool,
     pub pacing: bool,
+    /// Set when `wakeline tail` reads it.
+    pub tailing: Option<Tailing>,
 }
 
 impl Settings {
@@ -57,6 +61,7 @@ impl Settings {
             messages: false,
             failover: true,
             pacing: true,
+            tailing: None,
         }
     }
 }

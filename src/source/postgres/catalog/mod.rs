@@ -6,5 +6,5 @@ mod types;
 mod widening;
 
 pub use describe::{Description, Relation, RelationColumn, TREE, quote_table};
-pub use inventory::{Inventory, Listed, PublicationStamp};
+pub use inventory::{Inventory, Listed, Publication, PublicationStamp};
 pub use widening::widens;

@@ -101,7 +101,9 @@ impl Link for Feedback {
     async fn gauge(&self) -> Result<LogGauge, Fault> {
         let gauge = slot::gauge(&mut *self.database.pool.get().await?, &self.database.settings.slot).await?;
         self.log_end.store(gauge.end, Relaxed);
-        Ok(gauge)
+        // The spool of `tail` ends with it, so it must never hold the only copy.
+        let retention_limit = gauge.retention_limit.filter(|_| self.database.settings.tailing.is_none());
+        Ok(LogGauge { retention_limit, ..gauge })
     }
 
     async fn survey(&self) -> Result<Survey, Fault> {
