@@ -95,6 +95,10 @@ fn a_table_that_could_be_doubled_or_cannot_be_parsed_is_held_and_the_others_go_o
     service.cli(&["skip", "db", "ev"]).expect(0);
     let counts = || ["public_ev", "public_loose"].map(|table| feldera.rows(table).len());
     wait_until("the rest has arrived", PATIENCE, || (counts() == [2, 1]).then_some(()));
+
+    db.run("ALTER TABLE loose ADD price numeric; INSERT INTO loose (id, n, price) VALUES (2, 2, 1.50), (3, 3, 1.55)");
+    service.wait_for_text("Feldera would cut its column price to 1 decimal places");
+    wait_until("the exact one has arrived", PATIENCE, || (counts() == [2, 2]).then_some(()));
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn with_only_a_connection_it_passes_over_unsafe_tables_and_leaves_nothing_behind
         assert_eq!(db.value("SELECT temporary FROM pg_replication_slots WHERE database = current_database()"), "t");
         assert!(tail.sandbox.stop(libc::SIGINT, PATIENCE).success());
         assert_eq!(tail.stdout().matches("new_tuple").count(), 1);
-        assert_contains(&tail.sandbox.log(), "public.heap");
+        assert_contains(&tail.sandbox.log(), "passing over public.heap: it has no primary key");
         assert_eq!(leftovers(&db, &tail), [0, 0, 0]);
 
         assert_eq!(tail.tail(&db, "--snapshot -f feldera").expect(0).json().len(), 2);

@@ -1,6 +1,7 @@
 //! What `tail` says on stderr. The engine speaks of config keys and commands, and its user has only flags.
 
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tracing::Level;
 use tracing_subscriber::Layer;
@@ -52,15 +53,31 @@ pub fn say(text: &str) {
     }
 }
 
+/// Until then a failure ends `tail`, though the engine would try again.
+static IS_STREAMING: AtomicBool = AtomicBool::new(false);
+
+pub fn streaming(tables: usize, position: &str) {
+    IS_STREAMING.store(true, Relaxed);
+    say(&match tables {
+        0 => format!("streaming from {position}, but no table is captured yet"),
+        1 => format!("streaming 1 table from {position}"),
+        _ => format!("streaming {tables} tables from {position}"),
+    });
+}
+
 struct Warnings;
 
 impl Write for Warnings {
     /// Gets one whole entry at a time.
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let entry = String::from_utf8_lossy(bytes).replace(&format!(" source=\"{SOURCE}\""), "");
-        // `tail` stops at a hold, or skips the event, and says that instead.
-        if !entry.trim_start().starts_with("held: ") {
-            say(entry.trim());
+        let entry = entry.trim();
+        match entry.strip_prefix("not captured: ").and_then(|rest| rest.rsplit_once(" table=")) {
+            Some((reason, table)) => say(&format!("passing over {table}: {reason}")),
+            // `tail` stops at a hold, or skips the event, and says that instead.
+            None if entry.starts_with("held: ") => {}
+            None if entry.contains("next attempt in") && !IS_STREAMING.load(Relaxed) => {}
+            None => say(entry),
         }
         Ok(bytes.len())
     }

@@ -58,8 +58,7 @@ impl<'a> Watch<'a> {
 
     fn judge(&mut self, report: &SourceReport) -> Result<(), String> {
         if let Some(position) = report.flow.read_position.as_ref().filter(|_| !self.has_streamed) {
-            let tables = report.flow.tables;
-            voice::say(&format!("streaming {tables} table{} from {position}", if tables == 1 { "" } else { "s" }));
+            voice::streaming(report.flow.tables, position);
             self.has_streamed = true;
         }
         if let Some(error) = report.error.as_ref().filter(|_| report.state == Phase::Halted || !self.has_streamed) {
@@ -100,7 +99,7 @@ impl<'a> Watch<'a> {
 
 fn explain(fault: &Fault) -> String {
     match fault.kind {
-        FaultKind::Gap => format!("{fault}. Start again with --snapshot, or let --on-gap resnapshot do that"),
+        FaultKind::Gap => format!("{fault}. To begin anew from the tables' rows, add --snapshot --on-gap resnapshot"),
         _ => fault.message.clone(),
     }
 }

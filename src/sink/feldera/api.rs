@@ -75,14 +75,20 @@ impl Api {
             200 => Program::parse(&answer.body)
                 .ok_or_else(|| Fault::transient(format!("{} has not been compiled. Start it", self.name))),
             404 if Reply::of(&answer).error_code == "UnknownPipelineName" => Err(self.fault(&answer)),
-            403..=405 | 501 => Ok(Program::default()),
+            400 | 403..=405 | 501 => Ok(Program::default()),
             _ => Err(self.fault(&answer)),
         }
     }
 
-    /// Only a running pipeline can tell that a token is not one.
+    /// Asks after a token that cannot exist: only a pipeline that runs gets as far as objecting to that.
     pub fn is_running(&self) -> Result<(), Fault> {
-        self.completion("none").map(drop)
+        let answer = self.call("/completion_status?token=none", None)?;
+        let is_gone = ["UnknownPipelineName", "Terminating"].contains(&&*Reply::of(&answer).error_code);
+        if is_gone || matches!(answer.status, 300..=399 | 401 | 403 | 502..=504) {
+            Err(self.fault(&answer))
+        } else {
+            Ok(())
+        }
     }
 
     /// Returns the completion token.

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use wakeline_actors::format::{Encoder, Format, Records, Undeliverable};
-use wakeline_actors::model::{Event, Table, TableKind, TableName};
+use wakeline_actors::model::{Cell, Event, Table, TableKind, TableName};
 use wakeline_actors::sink::Sink;
 use wakeline_actors::{Fault, Witness};
 
@@ -24,6 +24,7 @@ use super::blocking;
 use super::http::Server;
 use super::http::courier::{Batch, Completion, Courier, Endpoint, Setback};
 use crate::format::layout::Silent;
+use crate::format::value::decimal::{self, Numeric};
 use crate::source::{Finding, Severity, TableKey};
 
 #[derive(Clone)]
@@ -177,11 +178,18 @@ struct Vetted {
 
 impl Format for Vetted {
     fn encoder(&self, table: &Arc<Table>, ids: &[u32]) -> Box<dyn Encoder> {
-        if table.kind != TableKind::Rows || !self.pipeline.settings.forwards(&table.name) {
+        if table.kind != TableKind::Rows {
+            return Box::new(Silent);
+        }
+        if !self.pipeline.settings.forwards(&table.name) {
+            tracing::warn!(
+                "{} is not in `only_tables`, so Feldera does not get it",
+                self.pipeline.settings.table_name(&table.name)
+            );
             return Box::new(Silent);
         }
         let (encoder, pipeline) = (self.format.encoder(table, ids), self.pipeline.clone());
-        Box::new(VettedEncoder { encoder, pipeline, key: TableKey::of(table), approved_by: None })
+        Box::new(VettedEncoder { encoder, pipeline, key: TableKey::of(table), approved_by: None, scales: Vec::new() })
     }
 
     fn key_signature(&self, table: &Table) -> String {
@@ -194,6 +202,7 @@ struct VettedEncoder {
     pipeline: Arc<Pipeline>,
     key: TableKey,
     approved_by: Option<Arc<Program>>,
+    scales: Vec<(usize, i16)>,
 }
 
 impl Encoder for VettedEncoder {
@@ -201,9 +210,20 @@ impl Encoder for VettedEncoder {
         let program = self.pipeline.program.lock();
         if !self.approved_by.as_ref().is_some_and(|approver| Arc::ptr_eq(approver, &program)) {
             self.pipeline.vet(&program, &self.key).map_err(Undeliverable)?;
+            self.scales = program.narrower_scales(&self.pipeline.settings.table_name(&self.key.name), event.table());
             self.approved_by = Some(program.clone());
         }
         drop(program);
+        for &(column, scale) in &self.scales {
+            if let Some(Cell::Value(text)) = event.after().map(|row| row.cell(column))
+                && matches!(decimal::numeric(text), Ok(Numeric::Finite(value)) if value.least_scale() > scale)
+            {
+                return Err(Undeliverable(format!(
+                    "Feldera would cut its column {} to {scale} decimal places. Declare that with a larger scale",
+                    event.table().columns[column].name
+                )));
+            }
+        }
         self.encoder.encode(event, out)
     }
 }

@@ -1,6 +1,8 @@
 //! A pipeline's tables, and whether one of them can take a source's table.
 
 use serde::Deserialize;
+use serde_json::Value;
+use wakeline_actors::model::{Column, Table, ValueType};
 
 use crate::source::TableKey;
 
@@ -16,21 +18,8 @@ struct Input {
     #[serde(default)]
     case_sensitive: bool,
     primary_key: Option<Vec<String>>,
-}
-
-#[derive(Deserialize)]
-struct Description {
-    program_info: Info,
-}
-
-#[derive(Deserialize)]
-struct Info {
-    schema: Schema,
-}
-
-#[derive(Deserialize)]
-struct Schema {
-    inputs: Vec<Input>,
+    #[serde(default)]
+    fields: Vec<Value>,
 }
 
 pub fn missing(table: &str) -> String {
@@ -42,8 +31,11 @@ pub fn missing(table: &str) -> String {
 impl Program {
     /// `None` until the pipeline's SQL has been compiled.
     pub fn parse(description: &[u8]) -> Option<Self> {
-        let description: Description = serde_json::from_slice(description).ok()?;
-        Some(Self { tables: Some(description.program_info.schema.inputs) })
+        let description: Value = serde_json::from_slice(description).unwrap_or_default();
+        match description.get("program_info") {
+            Some(Value::Null) => None,
+            info => Some(Self { tables: info.and_then(|info| Vec::deserialize(&info["schema"]["inputs"]).ok()) }),
+        }
     }
 
     pub fn is_known(&self) -> bool {
@@ -64,6 +56,20 @@ impl Program {
             Some(table) => table.name.to_lowercase(),
             None => name.to_owned(),
         }
+    }
+
+    /// The decimal columns whose values may have more digits after the point than Feldera keeps, each with that number.
+    /// It would cut the rest off, and say nothing.
+    pub fn narrower_scales(&self, name: &str, source: &Table) -> Vec<(usize, i16)> {
+        let narrower = |(index, column): (usize, &Column)| {
+            let ValueType::Decimal(size) = column.value_type else { return None };
+            let is_named =
+                |field: &&Value| field["name"].as_str().is_some_and(|it| it.eq_ignore_ascii_case(&column.name));
+            let declared = &self.find(name)?.fields.iter().find(is_named)?["columntype"];
+            let scale = i16::try_from(declared["scale"].as_i64().filter(|_| declared["type"] == "DECIMAL")?).ok()?;
+            size.is_none_or(|size| size.scale > scale).then_some((index, scale))
+        };
+        source.columns.iter().enumerate().filter_map(narrower).collect()
     }
 
     pub fn vet(&self, name: &str, source: &TableKey) -> Result<(), String> {

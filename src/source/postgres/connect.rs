@@ -157,6 +157,11 @@ async fn create_publication(
 ) -> Result<(), Fault> {
     let capture = capture::plan(settings, inventory);
     let ask_owner = |cause: String| {
+        if settings.tailing.is_some() {
+            return Fault::definite(format!(
+                "cannot create a publication: {cause}. Have the tables' owner create one, and name it with --publication"
+            ));
+        }
         let statements = capture.for_owner(settings, inventory).join(" ");
         Fault::definite(format!(
             "cannot create the publication {}: {cause}. As the tables' owner, run: {statements}",

@@ -224,6 +224,7 @@ impl Editor<'_> {
     ) -> Result<Option<Refusal>, Error> {
         let limited = format!("SELECT set_config('lock_timeout', ({wait})::text, true); {sql}");
         let cause = match is_allowed {
+            _ if self.settings.borrows_publication() => "it is not in the publication".into(),
             false if self.inventory.is_standby => "the server is a standby, so this must be done on the primary".into(),
             false => "wakeline's role does not own what must be altered".into(),
             true => match self.connection.rows(&limited).await {

@@ -10,7 +10,7 @@ use crate::{HttpRequest, HttpResponse, HttpServer};
 
 const QUERY: &str = "format=json&update_format=insert_delete&array=true";
 
-/// One pipeline, `shop`, behind the API key `apikey:sesame`. Every table has an integer column `n`.
+/// One pipeline, `shop`, behind the API key `apikey:sesame`. Every table has `n SMALLINT` and `price DECIMAL(9, 1)`.
 pub struct MockFeldera {
     server: HttpServer,
     pipeline: Arc<Mutex<Pipeline>>,
@@ -82,7 +82,9 @@ impl Pipeline {
         Some(match (&*request.method, &path.split('/').collect::<Vec<_>>()[..]) {
             (_, ["", "v0", "pipelines", name, ..]) if *name != "shop" => error(404, "UnknownPipelineName", json!({})),
             ("GET", [_, _, _, _]) if !self.hides_tables => {
-                let input = |(name, key): (_, &Option<_>)| json!({ "name": name, "case_sensitive": false, "primary_key": key.as_ref().map(|key| [key]) });
+                let fields =
+                    json!([{ "name": "price", "columntype": { "type": "DECIMAL", "precision": 9, "scale": 1 } }]);
+                let input = |(name, key): (_, &Option<_>)| json!({ "name": name, "case_sensitive": false, "fields": fields, "primary_key": key.as_ref().map(|key| [key]) });
                 let inputs: Vec<_> = self.keys.iter().map(input).collect();
                 HttpResponse::new(200, json!({ "program_info": { "schema": { "inputs": inputs, "outputs": [] } } }))
             }
