@@ -9,7 +9,6 @@ use toml::{Table, Value};
 pub const SOURCE: &str = "wakeline";
 
 #[derive(Args)]
-#[command(after_help = "To begin:\n  wakeline tail --connection postgres://USER@HOST/DATABASE")]
 pub struct Flags {
     /// Like postgres://USER:PASSWORD@HOST/DATABASE, or libpq's key=value form
     #[arg(short, long, value_name = "URL", env = "WAKELINE_CONNECTION", hide_env_values = true)]

@@ -9,6 +9,7 @@ mod watch;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use wakeline_actors::format::{Encoder, Format};
 use wakeline_actors::model::{Operation, Table, TableKind};
 use wakeline_actors::{Engine, SinkSpec, SourceSpec, Store};
@@ -18,7 +19,6 @@ pub use self::flags::Flags;
 use self::fence::Fence;
 use self::scratch::Scratch;
 use self::watch::Watch;
-use super::run::Signals;
 use super::{Failure, terminal};
 use crate::config::{Config, SourceConfig};
 use crate::format::layout::Silent;
@@ -85,7 +85,7 @@ async fn run(config: Arc<Config>, flags: &Flags, is_temporary: bool) -> Result<(
     let (spec, fence) = spec(&config, flags);
     let positions = spec.source.clone();
     let engine = Engine::start(store, vec![spec], config.supervision);
-    let mut watch = Watch::new(flags, &engine.sources()[0], positions.clone(), fence.clone());
+    let mut watch = Watch::new(flags, engine.sources().remove(0), positions.clone(), fence.clone());
     let ended = tokio::select! {
         outcome = watch.until_done() => Some(outcome),
         fault = engine.failure() => Some(Err(fault.message)),
@@ -143,6 +143,23 @@ async fn clean_up(source: &SourceConfig, has_streamed: bool) {
         terminal::say(&format!("wakeline: could not remove {rest}"));
     } else if !matches!(removal, Ok(Ok(None))) && has_streamed {
         terminal::say("wakeline: could not remove its publication. The next `wakeline tail` on this database does");
+    }
+}
+
+/// A closed terminal ends it as cleanly as Ctrl-C, unless it runs under `nohup`.
+struct Signals(Vec<Signal>);
+
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        // SAFETY: ignoring a signal installs no code.
+        let heeds_hangup = unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) } != libc::SIG_IGN;
+        let kinds =
+            [SignalKind::terminate(), SignalKind::interrupt()].into_iter().chain(heeds_hangup.then(SignalKind::hangup));
+        kinds.map(signal).collect::<Result<_, _>>().map(Self)
+    }
+
+    async fn next(&mut self) {
+        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     }
 }
 

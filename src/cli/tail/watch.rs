@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Watch<'a> {
     flags: &'a Flags,
-    handle: &'a SourceHandle,
+    handle: SourceHandle,
     source: Arc<dyn Source>,
     fence: Arc<Fence>,
     pub has_streamed: bool,
@@ -26,7 +26,7 @@ pub struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    pub fn new(flags: &'a Flags, handle: &'a SourceHandle, source: Arc<dyn Source>, fence: Arc<Fence>) -> Self {
+    pub fn new(flags: &'a Flags, handle: SourceHandle, source: Arc<dyn Source>, fence: Arc<Fence>) -> Self {
         Self { flags, handle, source, fence, has_streamed: false, last_progress: (Instant::now(), 0) }
     }
 
@@ -61,19 +61,24 @@ impl<'a> Watch<'a> {
             voice::streaming(report.flow.tables, position);
             self.has_streamed = true;
         }
-        if let Some(error) = report.error.as_ref().filter(|_| report.state == Phase::Halted || !self.has_streamed) {
+        let error = report.error.as_ref().map(|error| &error.fault);
+        if let Some(error) = error.filter(|_| report.state == Phase::Halted || !self.has_streamed) {
             return Err(explain(error));
         }
         // A table that is passed over, or a large value that may not be read, has had its warning.
         let is_borne = |it: &Fault| it.message.contains(" is not captured: ") || it.message.starts_with("fetching ");
-        let mut problems = report.problems.iter().filter(|problem| problem.is_transient() || !is_borne(problem));
+        let mut problems = report
+            .problems
+            .iter()
+            .map(|problem| &problem.fault)
+            .filter(|problem| problem.is_transient() || !is_borne(problem));
         if let Some(lasting) = problems.clone().find(|problem| !problem.is_transient()) {
             return Err(explain(lasting));
         }
         report.flow.held.iter().try_for_each(|held| self.pass(held))?;
 
         let delivered = report.flow.sinks.iter().map(|sink| sink.delivered_events).sum();
-        match report.error.as_ref().filter(|_| report.state != Phase::Running).or(problems.next()) {
+        match error.filter(|_| report.state != Phase::Running).or(problems.next()) {
             Some(trouble) if self.flags.once && delivered == self.last_progress.1 => {
                 if self.last_progress.0.elapsed() > PATIENCE {
                     return Err(explain(trouble));

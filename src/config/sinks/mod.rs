@@ -11,10 +11,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use toml::Spanned;
-use wakeline_actors::{SinkSpec, SinkTuning};
 use wakeline_actors::format::Format;
 use wakeline_actors::model::{Operation, TableName};
 use wakeline_actors::sink::Sink;
+use wakeline_actors::{SinkSpec, SinkTuning};
 
 use self::formats::FormatConfig;
 use super::keys::sink::{self as keys, Encoding, SinkKind};
@@ -99,9 +99,7 @@ impl SinkConfig {
                 (Box::new(sink::nats::Nats(settings.clone())), Box::new(Labelled::new(format, address)))
             }
             Destination::Feldera(settings) => sink::feldera::sink(settings.clone(), with_ids(format)),
-            Destination::Http(settings) => {
-                (Box::new(Webhook::sink(settings.clone())), with_ids(format))
-            }
+            Destination::Http(settings) => (Box::new(Webhook::sink(settings.clone())), with_ids(format)),
             Destination::File(path) => (Box::new(sink::file::sink(path.clone())), format),
             Destination::Stdout => (Box::new(sink::stdout::sink()), format),
         };

@@ -9,7 +9,6 @@ use toml::Spanned;
 
 use crate::config::keys::sink::Sink;
 use crate::config::parse::Mistake;
-use crate::config::registry::read_authorities;
 use crate::config::value;
 use crate::sink::nats::{Login, Settings};
 
@@ -31,7 +30,7 @@ pub fn settings(name: &Spanned<String>, section: &Sink, prefix: &str, base: &Pat
     {
         return Err(Mistake::at(stream, "`stream` has up to 255 ASCII characters, and no space, ., *, >, / or \\"));
     }
-    section.ca_file.as_ref().map(|path| read_authorities(path, base)).transpose()?;
+    super::http::authorities(section, base)?;
     let identity = match (&section.cert_file, &section.key_file) {
         (Some(certificate), Some(key)) => Some((read(certificate, base)?.0, read(key, base)?.0)),
         (Some(alone), None) | (None, Some(alone)) => {

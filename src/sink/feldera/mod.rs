@@ -62,9 +62,9 @@ struct Pipeline {
 }
 
 /// The sink, and `format` made to hold the tables that the pipeline cannot safely take.
-pub fn sink(settings: Settings, format: Box<dyn Format>, batch_bytes: usize) -> (Box<dyn Sink>, Box<dyn Format>) {
+pub fn sink(settings: Settings, format: Box<dyn Format>) -> (Box<dyn Sink>, Box<dyn Format>) {
     let pipeline = Arc::new(Pipeline::new(settings));
-    (Box::new(Courier::new(pipeline.clone(), batch_bytes)), Box::new(Vetted { format, pipeline }))
+    (Box::new(Courier::new(pipeline.clone())), Box::new(Vetted { format, pipeline }))
 }
 
 /// Sends nothing.

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use actix_web::http::header::HttpDate;
 use ureq::http::request::Builder;
-use ureq::tls::{Certificate, RootCerts, TlsConfig, TlsProvider};
+use ureq::tls::Certificate;
 use wakeline_actors::Fault;
 
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
@@ -36,13 +36,7 @@ pub struct Answer {
 
 impl Client {
     pub fn new(kind: &str, server: &Server, max_answer_bytes: u64) -> Self {
-        let roots = server.authorities.as_deref().map_or(RootCerts::PlatformVerifier, RootCerts::new_with_certs);
-        // Rows and credentials go to this address and no other.
-        let config = ureq::Agent::config_builder()
-            .proxy(None)
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .tls_config(TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(roots).build())
+        let config = crate::http::client(server.authorities.as_deref())
             .timeout_global(Some(server.timeout))
             .user_agent(concat!("wakeline/", env!("CARGO_PKG_VERSION")));
         Self { agent: config.build().new_agent(), name: format!("{kind} at {}", server.origin), max_answer_bytes }

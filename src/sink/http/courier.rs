@@ -91,11 +91,11 @@ pub struct Courier<E> {
 }
 
 impl<E: Endpoint> Courier<E> {
-    /// Jobs that are waiting share a request, up to `batch_bytes`. Its format must be labelled.
-    pub fn new(endpoint: Arc<E>, batch_bytes: usize) -> Self {
+    /// Its format must be labelled.
+    pub fn new(endpoint: Arc<E>) -> Self {
         let shared = Arc::new(Shared { endpoint, trouble: Mutex::default(), refused: Mutex::default() });
         let ((jobs, queue), worker) = (mpsc::channel(), Worker { shared: shared.clone(), arrived: HashSet::new() });
-        std::thread::spawn(move || worker.run(&queue, batch_bytes));
+        std::thread::spawn(move || worker.run(&queue));
         Self { shared, jobs, permit: Permit::default() }
     }
 
@@ -161,13 +161,14 @@ enum Stop {
 }
 
 impl<E: Endpoint> Worker<E> {
-    fn run(mut self, queue: &mpsc::Receiver<Job>, batch_bytes: usize) {
+    /// Jobs that are waiting share a request, up to the size of a batch.
+    fn run(mut self, queue: &mpsc::Receiver<Job>) {
         let mut left_over = None;
         while let Some(first) = left_over.take().or_else(|| queue.recv().ok()) {
             let (mut jobs, mut bytes) = (Vec::new(), 0);
             for job in [first].into_iter().chain(queue.try_iter()).filter(Job::is_live) {
                 bytes += job.records.bytes.len();
-                if bytes > batch_bytes && !jobs.is_empty() {
+                if bytes > job.records.batch_bytes && !jobs.is_empty() {
                     left_over = Some(job);
                     break;
                 }

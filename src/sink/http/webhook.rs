@@ -46,9 +46,9 @@ pub fn signing_key(secret: &str) -> Option<Vec<u8>> {
 }
 
 impl Webhook {
-    pub fn sink(settings: Settings, batch_bytes: usize) -> impl Sink {
+    pub fn sink(settings: Settings) -> impl Sink {
         let client = Client::new("the webhook", &settings.server, MAX_ANSWER_BYTES);
-        Courier::new(Arc::new(Self { settings, client, last_seen: Mutex::default() }), batch_bytes)
+        Courier::new(Arc::new(Self { settings, client, last_seen: Mutex::default() }))
     }
 
     fn connect(&self) -> Result<(), ureq::Error> {

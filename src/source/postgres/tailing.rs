@@ -21,7 +21,9 @@ impl Settings {
         let temporary = || format!("{TEMPORARY_PREFIX}{}_{}", now_us(), std::process::id());
         let slot = if tailing.names_slot { self.slot.clone() } else { temporary() };
         let publication = if tailing.names_publication { &self.publication } else { &slot }.clone();
-        Self { slot, publication, failover: false, tailing: Some(tailing), ..self.clone() }
+        let mut conninfo = self.conninfo.clone();
+        conninfo.password = conninfo.password.or(std::env::var("PGPASSWORD").ok());
+        Self { conninfo, slot, publication, failover: false, tailing: Some(tailing), ..self.clone() }
     }
 
     /// It is read as it is, and never made, emptied or dropped.
