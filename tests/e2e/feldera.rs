@@ -18,6 +18,7 @@ fn tables_are_mirrored_through_lost_answers_and_restarts_and_no_update_is_split(
     let keys = "table_names = { 'public.a' = 'first' }\nonly_tables = ['first', 'public_b']\nbatch_size = '1KiB'";
     let service =
         Service::start(&(db.source("on_gap = 'resnapshot'\nskip_operations = ['truncate']") + &sink(&feldera, keys)));
+    service.catch_up(&db);
     let load = Load::start(&db, &["a", "b"], 250);
     feldera.pipeline().lost_answers = 3;
     load.wait_for_commits(100);

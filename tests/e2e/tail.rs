@@ -34,8 +34,7 @@ fn json_and_text_have_pgoutput_streams_shapes_and_no_schema_change_holds() {
     assert_eq!(messages[1]["Relation"]["columns"][1], json!({ "name": "paid", "type_id": 16, "flags": 0 }));
     let body = db.value("SELECT body FROM items");
     let new_tuple = json!({ "id": "7", "paid": null, "body": body });
-    let update =
-        json!({ "relation_id": oid, "schema": "public", "table": "items", "old_tuple": null, "new_tuple": new_tuple });
+    let update = json!({ "relation_id": oid, "schema": "public", "table": "items", "old_tuple": null, "new_tuple": new_tuple, "fetched_columns": ["body"] });
     assert_eq!(messages[5]["Update"], update);
     assert_eq!(
         [&messages[7]["Update"]["old_tuple"], &messages[8]["Delete"]["old_tuple"]],

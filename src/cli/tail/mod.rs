@@ -98,6 +98,12 @@ async fn run(config: Arc<Config>, flags: &Flags, is_temporary: bool) -> Result<(
             true => tokio::time::timeout(FINISH_TIMEOUT, watch.until_done()).await.is_ok_and(|it| it.is_ok()),
             false => ended == Some(Ok(())) || fence.truncated().is_some(),
         };
+        for snapshot in engine.sources()[0].report().flow.snapshots {
+            voice::say(&format!(
+                "the snapshot of {} is incomplete. Only --snapshot sends it again",
+                snapshot.report.table
+            ));
+        }
         engine.stop(config.shutdown_timeout).await.is_empty() && finished
     };
     let is_clean = tokio::select! {

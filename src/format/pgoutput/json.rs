@@ -23,6 +23,12 @@ pub fn write(
     let open = |out: &mut Vec<u8>, kind: &str| {
         [r#"{""#, kind, r#"":"#, table_fields].iter().for_each(|part| out.extend_from_slice(part.as_bytes()));
     };
+    let fetched = match message {
+        Message::Insert(new) | Message::Update(_, new) => {
+            Some(new).filter(|new| new.fetched_columns().next().is_some())
+        }
+        _ => None,
+    };
     let mut tuple = |out: &mut Vec<u8>, label: &str, row: Option<Row>| {
         out.extend_from_slice(label.as_bytes());
         rows.write_row(out, row, |_| Ok(None))
@@ -57,6 +63,10 @@ pub fn write(
         }
         Message::Truncate => open(out, "Truncate"),
         Message::Side(kind, row) => return tuple(out, &format!(r#"{{"{kind}":"#), Some(row)).map(|()| out.push(b'}')),
+    }
+    if let Some(new) = fetched {
+        out.extend_from_slice(br#","fetched_columns":"#);
+        rows.write_fetched_names(out, new);
     }
     out.extend_from_slice(b"}}");
     Ok(())
