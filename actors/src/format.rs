@@ -22,6 +22,11 @@ pub trait Format: Send + Sync {
     /// from one release to the next unless those bytes do.
     fn key_signature(&self, table: &Table) -> String;
 
+    /// Whether it writes `Begin`, `Commit` and `Relation`. It gets them only in a sink with one total order.
+    fn marks_transactions(&self) -> bool {
+        false
+    }
+
     /// Why a consumer that was built for `reader` could not decode what is written for `writer`, column by column.
     fn unreadable(&self, _reader: &Table, _writer: &Table) -> Vec<(String, String)> {
         Vec::new()
@@ -90,6 +95,8 @@ pub struct Records {
     pub topics: Vec<(usize, Arc<str>)>,
     /// When these were encoded: the clock is read once for them all.
     pub now_us: i64,
+    /// The sink's batch size at that time, for one that joins several of these.
+    pub batch_bytes: usize,
 }
 
 impl Records {

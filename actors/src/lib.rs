@@ -23,6 +23,7 @@ pub mod status;
 mod store;
 mod supervisor;
 mod watch;
+mod witness;
 
 pub use engine::{Engine, Refusal, SourceHandle};
 pub use fault::{Fault, FaultKind};
@@ -30,3 +31,4 @@ pub use publisher::Release;
 pub use registry::{ChangeKind, ColumnChange, Compatibility, JudgedChange, OnIncompatible, Verdict, Version};
 pub use spec::{Backpressure, GapPolicy, LagLimit, SinkSpec, SinkTuning, SourceSpec, SupervisionSpec, Tunable, Tuning};
 pub use store::{Store, StoreLimits};
+pub use witness::Witness;

@@ -28,6 +28,9 @@ pub trait Connection: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Called first. Only a sink that can lose what it has acknowledged has a use for it.
+    fn keep_witness(&self, _witness: crate::Witness) {}
+
     /// Ends the generation. Whatever has not left yet never does, so it cannot land behind the next one's records.
     /// Called from another thread, and must not block.
     fn close(&self);

@@ -20,8 +20,9 @@ pub async fn check(config: &Config, offline: bool) -> Result<(), Failure> {
                 &format!("source {}", source.name),
                 &findings.unwrap_or_else(|fault| vec![Severity::Error.finding(fault.message)]),
             );
+            let keys = source.upstream.keys().await.unwrap_or_default();
             for sink in &source.sinks {
-                errors += show(&format!("sink {}", sink.name), &sink.check().await);
+                errors += show(&format!("sink {}", sink.name), &sink.check(&keys).await);
             }
         }
         if let Some(registry) = &config.registry {

@@ -8,6 +8,7 @@ mod once;
 mod run;
 mod schema;
 mod status;
+mod tail;
 pub(crate) mod terminal;
 
 use std::path::PathBuf;
@@ -57,6 +58,12 @@ enum Cli {
         /// Like postgres://USER:PASSWORD@HOST/DATABASE. The password may be in PGPASSWORD instead
         url: String,
     },
+    /// Stream a database's changes to stdout, NATS or Feldera, with no config file
+    #[command(after_help = examples(&[
+        "tail --connection postgres://cdc@localhost/shop",
+        "tail -c postgres://cdc@localhost/shop --slot shop --create-slot --snapshot --format feldera",
+    ]))]
+    Tail(Box<tail::Flags>),
     /// Show what a running service is doing, and what it needs
     #[command(after_help = examples(&["status --watch", "status --admin https://cdc.internal:8686 --json"]))]
     Status {
@@ -200,6 +207,7 @@ fn execute(cli: Cli) -> Result<(), Failure> {
         Cli::Check { config, offline } => block_on(check::check(&config.load()?, offline)),
         Cli::Init { url } => block_on(init::init(&url)),
         Cli::Drop { config, source, sink, yes } => block_on(drop::drop(&config.load()?, &source, sink.as_deref(), yes)),
+        Cli::Tail(flags) => block_on(tail::tail(&flags)),
         Cli::Schema(schema) => schema.execute(),
         Cli::Status { client, watch, json } => status::status(&client, watch, json),
         Cli::Remote(Remote::Snapshot(command)) => command.send("snapshot"),

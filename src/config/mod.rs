@@ -12,6 +12,7 @@ macro_rules! only_if {
 mod admin;
 mod changes;
 mod keys;
+mod literal;
 mod parse;
 #[cfg(test)]
 mod reference;

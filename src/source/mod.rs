@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use wakeline_actors::Fault;
+use wakeline_actors::model::{Table, TableName};
 use wakeline_actors::source::{LogGauge, Source};
 
 pub use selection::TableSelection;
@@ -42,6 +43,16 @@ pub trait Upstream: Send + Sync {
         Ok(None)
     }
 
+    /// The keys of the tables that would be captured, where it can tell.
+    async fn keys(&self) -> Result<Vec<TableKey>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// The same source as `wakeline tail` reads it, if that differs. Its leftovers are removed unless a slot is named.
+    fn for_tail(&self, _tailing: Tailing) -> Option<Arc<dyn Upstream>> {
+        None
+    }
+
     /// What `drop` would remove, beside the engine's state.
     async fn leftovers(&self) -> Result<Vec<String>, Fault> {
         Ok(Vec::new())
@@ -51,6 +62,31 @@ pub trait Upstream: Send + Sync {
     async fn remove_leftovers(&self) -> Result<Option<String>, Fault> {
         Ok(None)
     }
+}
+
+#[derive(Clone)]
+pub struct TableKey {
+    pub name: TableName,
+    /// Empty for a keyless table.
+    pub columns: Vec<String>,
+    /// Whether updates and deletes carry the whole old row.
+    pub whole_before: bool,
+}
+
+impl TableKey {
+    pub fn of(table: &Table) -> Self {
+        let columns = table.key.iter().map(|&column| table.columns[column].name.clone()).collect();
+        Self { name: table.name.clone(), columns, whole_before: table.whole_before }
+    }
+}
+
+/// What the command line of `wakeline tail` says beyond a source's keys.
+#[derive(Clone)]
+pub struct Tailing {
+    pub names_slot: bool,
+    pub names_publication: bool,
+    pub creates_slot: bool,
+    pub start: Option<u64>,
 }
 
 /// What a source occupies on its server, so that no other source can.

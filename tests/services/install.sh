@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the servers that the tests, the demo and the benchmark start. What is already there is kept.
-# Usage: install.sh [postgres|postgis|postgres-versions|kafka|debezium|avro-client ...]    (default: all)
+# Usage: install.sh [postgres|postgis|postgres-versions|kafka|nats|debezium|avro-client ...]    (default: all)
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../../scripts/common.sh"
@@ -89,6 +89,10 @@ install_kafka() {
   fetch_jars kafka org.apache.kafka:{kafka_2.13,kafka-tools}:$kafka_version $logger
 }
 
+install_nats() {
+  have nats-server || [[ -x /usr/sbin/nats-server ]] || apt_install nats-server
+}
+
 install_debezium() {
   install_java
   fetch_jars connect org.apache.kafka:connect-runtime:$kafka_version $logger
@@ -99,13 +103,13 @@ install_avro_client() {
   python_environment avro-client "confluent-kafka[avro]==$avro_client_version"
 }
 
-(($#)) || set -- postgres postgis postgres-versions kafka debezium avro-client
+(($#)) || set -- postgres postgis postgres-versions kafka nats debezium avro-client
 mkdir -p "$cache"
 exec 9>"$cache/install.lock"
 flock 9
 for service; do
   case $service in
-    postgres | postgis | postgres-versions | kafka | debezium | avro-client) "install_${service//-/_}" 9>&- ;;
-    *) fail "unknown service '$service': choose from postgres, postgis, postgres-versions, kafka, debezium and avro-client" ;;
+    postgres | postgis | postgres-versions | kafka | nats | debezium | avro-client) "install_${service//-/_}" 9>&- ;;
+    *) fail "unknown service '$service': choose from postgres, postgis, postgres-versions, kafka, nats, debezium and avro-client" ;;
   esac
 done

@@ -5,6 +5,7 @@
 
 mod checkpoints;
 mod fetch;
+mod markers;
 mod router;
 mod spill;
 mod versions;

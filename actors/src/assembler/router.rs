@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::Message;
+use super::markers::Markers;
 use crate::Fault;
 use crate::chain::Chain;
 use crate::credits::Funded;
@@ -14,6 +15,7 @@ use crate::model::{Position, TableName};
 use crate::publisher::{self, Publisher, Release, Work};
 use crate::runtime::{Address, Reply};
 use crate::store::Writes;
+use crate::witness::{self, Witness};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -28,6 +30,8 @@ struct Route {
 pub(super) struct Router {
     chain: Arc<Chain>,
     routes: Vec<Route>,
+    /// If any sink takes them.
+    markers: Option<Markers>,
     active: bool,
 }
 
@@ -35,8 +39,11 @@ impl Router {
     pub fn new(chain: Arc<Chain>, cursors: &[Cursor]) -> Self {
         let route =
             |cursor: &Cursor| Route { cursor: cursor.position, publishers: Vec::new(), by_table: HashMap::new() };
-        let mut router = Self { routes: cursors.iter().map(route).collect(), chain: chain.clone(), active: false };
+        let markers = chain.spec.sinks.iter().any(takes_markers).then(Markers::new);
+        let mut router =
+            Self { routes: cursors.iter().map(route).collect(), chain: chain.clone(), markers, active: false };
         for (sink, state) in chain.sinks.iter().enumerate() {
+            state.connection.keep_witness(Witness::of(&chain, sink));
             chain.assembler.spawn(probe(chain.clone(), sink));
             if !chain.spec.sinks[sink].sink.orders_by_topic() {
                 router.routes[sink].publishers.push(Publisher::start(&chain, sink, None));
@@ -61,15 +68,19 @@ impl Router {
     }
 
     /// `floor` is a position from which the log would yield the whole batch again.
-    pub fn route(&mut self, funded: Funded, floor: u64, through: Position, sinks: impl Iterator<Item = usize>) {
+    pub fn route(&mut self, mut funded: Funded, floor: u64, through: Position, sinks: impl Iterator<Item = usize>) {
+        if let Some(markers) = &mut self.markers {
+            markers.add(&mut funded.batch, through);
+        }
         let funded = Arc::new(funded);
         let batch = &funded.batch;
         self.active |= !batch.is_empty();
         for sink in sinks {
-            let cursor = self.routes[sink].cursor;
+            let (cursor, marked) = (self.routes[sink].cursor, takes_markers(&self.chain.spec.sinks[sink]));
             let is_due = |index: &usize| {
                 let event = batch.event(*index);
-                event.transaction().synthetic || event.position() >= cursor
+                (marked || !event.operation().is_marker())
+                    && (event.transaction().synthetic || event.position() >= cursor)
             };
             let Some(first) = (0..batch.changes.len()).find(is_due) else {
                 self.chain.sinks[sink].ledger.then(through, Writes::default());
@@ -92,7 +103,10 @@ impl Router {
         let batch = &funded.batch;
         let (mut parts, mut part_of_publisher) = (Vec::<(usize, Vec<u32>)>::new(), HashMap::new());
         let mut part_of_table = vec![None; batch.tables.len()];
-        for (index, change) in batch.changes.iter().enumerate().skip(first) {
+        let marked = takes_markers(&self.chain.spec.sinks[sink]);
+        for (index, change) in
+            batch.changes.iter().enumerate().skip(first).filter(|(_, change)| marked || !change.operation.is_marker())
+        {
             let part = *part_of_table[change.table as usize].get_or_insert_with(|| {
                 let publisher = self.publisher(sink, &batch.tables[change.table as usize].name);
                 *part_of_publisher.entry(publisher).or_insert_with(|| {
@@ -133,11 +147,15 @@ impl Router {
     }
 }
 
+fn takes_markers(sink: &crate::SinkSpec) -> bool {
+    sink.format.marks_transactions() && !sink.sink.orders_by_topic()
+}
+
 async fn probe(chain: Arc<Chain>, sink: usize) -> Result<(), Fault> {
     let (state, subject) = (&chain.sinks[sink], format!("sink {}", chain.spec.sinks[sink].name));
     let mut previous = Instant::now();
     loop {
-        let fault = state.connection.probe().await.err();
+        let fault = witness::probe(&chain, sink).await?;
         state.unreachable.store(fault.is_some(), Relaxed);
         // A probe may vouch for the sink by a delivery since the previous one.
         let since = std::mem::replace(&mut previous, Instant::now());

@@ -55,6 +55,8 @@ impl SourceHandle {
             && chain.sinks.iter().enumerate().all(|(index, sink)| {
                 sink.ledger.position().commit >= chain.log_end_at_start
                     && !sink.ledger.has_synthetic()
+                    // Its first probe may find a gap.
+                    && (sink.answered_after.lock().is_some() || sink.unreachable.load(std::sync::atomic::Ordering::Relaxed))
                     && sink.spool.totals().keys().all(|queue| is_stuck(index, queue))
             })
     }
@@ -140,6 +142,9 @@ impl SourceHandle {
             return halt.map_or(Ok(Vec::new()), |fault| Err(fault.into()));
         }
         let chain = self.running()?;
+        if table.is_none() && from.is_none() && crate::witness::recover(&chain, action).await? {
+            return Ok(Vec::new());
+        }
         let mut tables: Vec<_> = chain.live.lock().table_gaps.keys().cloned().collect();
         if let Some(name) = table {
             tables = vec![find_table(&tables, name, "waiting at a gap")?];

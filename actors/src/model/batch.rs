@@ -19,10 +19,15 @@ pub enum Operation {
     Gap,
     /// The after image is a row of [`Table::schema_changes`].
     SchemaChange,
+    /// The markers have no rows, and reach only a format that asks for them. These two are of [`Table::transactions`].
+    Begin,
+    Commit,
+    /// Precedes the first change of a table's version.
+    Relation,
 }
 
 impl Operation {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 11] = [
         Self::Insert,
         Self::Update,
         Self::Delete,
@@ -31,10 +36,29 @@ impl Operation {
         Self::Message,
         Self::Gap,
         Self::SchemaChange,
+        Self::Begin,
+        Self::Commit,
+        Self::Relation,
     ];
 
     pub const fn name(self) -> &'static str {
-        ["insert", "update", "delete", "truncate", "snapshot", "message", "gap", "schema_change"][self as usize]
+        [
+            "insert",
+            "update",
+            "delete",
+            "truncate",
+            "snapshot",
+            "message",
+            "gap",
+            "schema_change",
+            "begin",
+            "commit",
+            "relation",
+        ][self as usize]
+    }
+
+    pub const fn is_marker(self) -> bool {
+        matches!(self, Self::Begin | Self::Commit | Self::Relation)
     }
 }
 

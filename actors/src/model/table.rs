@@ -29,6 +29,7 @@ pub enum TableKind {
     Messages,
     Gaps,
     SchemaChanges,
+    Transactions,
 }
 
 /// One shape of a table.
@@ -85,6 +86,11 @@ impl Table {
             ("ddl", Text),
         ];
         Self::side_stream("_schema_changes", TableKind::SchemaChanges, &columns)
+    }
+
+    /// The side stream of `Begin` and `Commit`.
+    pub fn transactions() -> Self {
+        Self { key: Vec::new(), ..Self::side_stream("transactions", TableKind::Transactions, &[]) }
     }
 
     fn side_stream(name: &str, kind: TableKind, columns: &[(&str, ValueType)]) -> Self {

@@ -53,6 +53,7 @@ impl Encoders {
         let mut records = Records { now_us: now_us(), ..Records::default() };
         let mut tally = Tally::new(task, records.now_us);
         let (mut events, piece_bytes) = (task.unsent().peekable(), self.spec.tuning().sinks[self.sink].batch_bytes);
+        records.batch_bytes = piece_bytes;
         let expected_rows = events.size_hint().0.min(piece_bytes / self.bytes_per_row.max(64) + 2);
         records.bytes.reserve((expected_rows * (self.bytes_per_row + self.bytes_per_row / 16)).min(2 * piece_bytes));
         records.records.reserve(expected_rows);

@@ -32,6 +32,8 @@ pub(crate) enum Kind {
     TableGap,
     /// sink, topic
     Partitions,
+    /// sink
+    Witness,
     /// sink, event id
     Skipped,
     /// sink, queue, table, sequence: a description, and a batch under the same key
@@ -63,6 +65,7 @@ impl Key {
             Kind::Announcement => "announcement",
             Kind::TableGap => "gap",
             Kind::Partitions => "partitions",
+            Kind::Witness => "witness",
             Kind::Skipped => "skipped",
             Kind::Spool => "spool",
             Kind::Spill => "spill",

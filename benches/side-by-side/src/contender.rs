@@ -21,6 +21,8 @@ pub enum Contender {
     UnpacedWakeline,
     Debezium,
     Recvlogical,
+    /// One of the case `sinks`, which runs them itself.
+    Named(&'static str),
 }
 
 impl fmt::Display for Contender {
@@ -31,6 +33,7 @@ impl fmt::Display for Contender {
             Self::UnpacedWakeline => "wakeline with pacing off",
             Self::Debezium => "Debezium",
             Self::Recvlogical => "pg_recvlogical",
+            Self::Named(name) => name,
         })
     }
 }
@@ -49,7 +52,7 @@ pub struct Turn<'a> {
 impl<'a> Turn<'a> {
     pub fn prepare(rig: &'a Rig, workload: &'a Workload, case: Case, contender: Contender) -> Self {
         match case {
-            Case::Bulk | Case::Oltp | Case::Remote => workload.create_slot_before_backlog(),
+            Case::Bulk | Case::Oltp | Case::Remote | Case::Sinks => workload.create_slot_before_backlog(),
             Case::Latency => workload.create_slot_on_empty_table(),
             // A snapshot starts with making the slot.
             Case::Snapshot => {}
@@ -57,7 +60,7 @@ impl<'a> Turn<'a> {
         let is_avro = match contender {
             Contender::AvroWakeline => true,
             Contender::Wakeline | Contender::UnpacedWakeline => rig.options.encoding == "avro",
-            Contender::Debezium | Contender::Recvlogical => false,
+            _ => false,
         };
         let registry = is_avro.then(|| format!("127.0.0.1:{}", free_port()));
         let turn = Self { rig, workload, case, contender, topic_prefix: case.to_string(), registry };
@@ -74,7 +77,11 @@ impl<'a> Turn<'a> {
         match self.contender {
             Contender::Wakeline | Contender::AvroWakeline | Contender::UnpacedWakeline => self.start_wakeline(),
             Contender::Debezium => Running::Debezium(debezium::start(self)),
-            Contender::Recvlogical => self.start_recvlogical(),
+            Contender::Recvlogical => Running::Recvlogical(start_recvlogical(
+                &self.rig.postgres,
+                &self.rig.database_url(&self.workload.database),
+            )),
+            Contender::Named(name) => unreachable!("{name} takes no turn at Kafka"),
         }
     }
 
@@ -123,17 +130,17 @@ impl<'a> Turn<'a> {
         });
         Running::Wakeline { process, profiler }
     }
+}
 
-    fn start_recvlogical(&self) -> Running {
-        let sandbox = Sandbox::new("pg_recvlogical");
-        let mut command = self.rig.postgres.tool("pg_recvlogical");
-        command
-            .args(["--dbname", &self.rig.database_url(&self.workload.database), "--slot", SLOT])
-            .args(["--start", "--no-loop", "--file", "/dev/null", "--option", "proto_version=1"])
-            .args(["--option", &format!("publication_names={PUBLICATION}")]);
-        sandbox.spawn(&mut command);
-        Running::Recvlogical(sandbox)
-    }
+pub fn start_recvlogical(postgres: &wakeline_services::Postgres, url: &str) -> Sandbox {
+    let sandbox = Sandbox::new("pg_recvlogical");
+    let mut command = postgres.tool("pg_recvlogical");
+    command
+        .args(["--dbname", url, "--slot", SLOT])
+        .args(["--start", "--no-loop", "--file", "/dev/null", "--option", "proto_version=1"])
+        .args(["--option", &format!("publication_names={PUBLICATION}")]);
+    sandbox.spawn(&mut command);
+    sandbox
 }
 
 pub enum Running {

@@ -9,6 +9,7 @@ mod latency;
 mod options;
 mod report;
 mod rig;
+mod sinks;
 mod throughput;
 mod workload;
 
@@ -36,7 +37,11 @@ fn main() -> ExitCode {
     };
 
     let mut report = Report::default();
-    let (remote, local): (Vec<Case>, _) = options.cases.iter().partition(|&&case| case == Case::Remote);
+    if options.cases.contains(&Case::Sinks) {
+        sinks::run(&options, &mut report);
+    }
+    let (remote, local): (Vec<Case>, _) =
+        options.cases.iter().filter(|&&case| case != Case::Sinks).partition(|&&case| case == Case::Remote);
     if !local.is_empty() {
         let rig = Rig::start(&options, None);
         local.into_iter().for_each(|case| run_case(&rig, case, &mut report));

@@ -15,6 +15,7 @@ Cases (default: all)
   latency    commit to consumer for 100,000 one-row transactions at 5,000 a second, after 300,000 to warm up
   snapshot   copy a table of 2,000,000 rows with two threads
   remote     bulk with a 20 ms round trip to the database, with and without paced reading (needs root)
+  sinks      bulk into `wakeline tail`, NATS JetStream and a webhook, beside bare clients of the same servers
 
 Options
   --rows N              rows in each case
@@ -36,14 +37,15 @@ pub enum Case {
     Latency,
     Snapshot,
     Remote,
+    Sinks,
 }
 
-const CASES: [Case; 5] = [Case::Bulk, Case::Oltp, Case::Latency, Case::Snapshot, Case::Remote];
+const CASES: [Case; 6] = [Case::Bulk, Case::Oltp, Case::Latency, Case::Snapshot, Case::Remote, Case::Sinks];
 
 impl Case {
     pub fn full_size(self) -> u64 {
         match self {
-            Self::Bulk | Self::Snapshot | Self::Remote => 2_000_000,
+            Self::Bulk | Self::Snapshot | Self::Remote | Self::Sinks => 2_000_000,
             Self::Oltp => 500_000,
             Self::Latency => 100_000,
         }
@@ -58,6 +60,7 @@ impl fmt::Display for Case {
             Self::Latency => "latency",
             Self::Snapshot => "snapshot",
             Self::Remote => "remote",
+            Self::Sinks => "sinks",
         })
     }
 }
@@ -123,6 +126,7 @@ impl Options {
             }
             Case::Bulk | Case::Oltp => vec![Contender::Wakeline, Contender::Debezium, Contender::Recvlogical],
             Case::Latency | Case::Snapshot => vec![Contender::Wakeline, Contender::Debezium],
+            Case::Sinks => vec![Contender::Wakeline],
             Case::Remote => vec![Contender::Wakeline, Contender::UnpacedWakeline],
         };
         contenders.retain(|&contender| self.includes(contender));

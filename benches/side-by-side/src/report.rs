@@ -123,7 +123,7 @@ impl Report {
         }
     }
 
-    fn median(&self, case: Case, contender: Contender, metric: Metric) -> Option<f64> {
+    pub fn median(&self, case: Case, contender: Contender, metric: Metric) -> Option<f64> {
         let runs = self.runs.get(&(case, contender))?;
         let mut values = runs.iter().map(|figures| figures.get(&metric).copied()).collect::<Option<Vec<f64>>>()?;
         values.sort_by(f64::total_cmp);

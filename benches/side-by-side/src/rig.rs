@@ -22,15 +22,7 @@ impl<'a> Rig<'a> {
     /// With a link, wakeline reaches the database through it.
     pub fn start(options: &'a Options, link: Option<&DelayedLink>) -> Self {
         eprintln!("Starting PostgreSQL and Kafka");
-        let postgres = Postgres::builder()
-            .version(PgVersion::newest())
-            .setting("listen_addresses", link.map_or(Ipv4Addr::LOCALHOST, DelayedLink::near_end))
-            .setting("shared_buffers", "1GB")
-            // No checkpoint or vacuum may fall into one contender's turn.
-            .setting("max_wal_size", "16GB")
-            .setting("checkpoint_timeout", "1d")
-            .setting("autovacuum", "off")
-            .start();
+        let postgres = start_postgres(link.map_or(Ipv4Addr::LOCALHOST, DelayedLink::near_end));
         let kafka = Kafka::builder().jvm_options("-Xms1g -Xmx1g -XX:+UseG1GC -XX:MaxGCPauseMillis=20").start();
         warm_up(&kafka);
         Self { options, postgres, kafka, database_host: link.map_or(Ipv4Addr::LOCALHOST, DelayedLink::far_end) }
@@ -49,6 +41,18 @@ impl<'a> Rig<'a> {
     pub fn database_url(&self, database: &str) -> String {
         self.postgres.url(database).replacen("127.0.0.1", &self.database_host.to_string(), 1)
     }
+}
+
+pub fn start_postgres(address: Ipv4Addr) -> Postgres {
+    Postgres::builder()
+        .version(PgVersion::newest())
+        .setting("listen_addresses", address)
+        .setting("shared_buffers", "1GB")
+        // No checkpoint or vacuum may fall into one contender's turn.
+        .setting("max_wal_size", "16GB")
+        .setting("checkpoint_timeout", "1d")
+        .setting("autovacuum", "off")
+        .start()
 }
 
 /// Otherwise the first contender would pay for the broker's just-in-time compilation.

@@ -10,10 +10,10 @@ use crate::report::{Figures, Metric};
 
 const STALL_TIMEOUT: Duration = Duration::from_secs(90);
 
-struct Sample {
-    rows: u64,
-    time: Instant,
-    usage: ProcessUsage,
+pub struct Sample {
+    pub rows: u64,
+    pub time: Instant,
+    pub usage: ProcessUsage,
 }
 
 pub fn measure(turn: &Turn, rows: u64) -> Figures {
@@ -44,7 +44,7 @@ pub fn measure(turn: &Turn, rows: u64) -> Figures {
     figures
 }
 
-fn sample_when(process: &Sandbox, goal: u64, delivered: impl Fn() -> u64) -> Sample {
+pub fn sample_when(process: &Sandbox, goal: u64, delivered: impl Fn() -> u64) -> Sample {
     let mut rows = 0;
     let mut last_progress = Instant::now();
     process.wait_until(&format!("{goal} rows are delivered"), Duration::from_secs(3600), || {

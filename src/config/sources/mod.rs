@@ -28,7 +28,7 @@ pub struct SourceConfig {
     snapshot_rate: Option<u64>,
     on_gap: GapPolicy,
     max_retained_log: u64,
-    skip_operations: Vec<Operation>,
+    pub skip_operations: Vec<Operation>,
     /// The first glob that matches decides, and the last matches all.
     compatibility: Vec<(WildMatch, Compatibility)>,
     on_incompatible: OnIncompatible,

@@ -103,6 +103,7 @@ pub fn op(operation: Operation) -> u8 {
         Operation::Snapshot => b'r',
         Operation::Message => b'm',
         Operation::Gap | Operation::SchemaChange => unreachable!("their tables have native encoders"),
+        Operation::Begin | Operation::Commit | Operation::Relation => unreachable!("it does not ask for markers"),
     }
 }
 

@@ -1,7 +1,7 @@
 //! wakeline's own format, made to be read.
 
 pub(super) mod avro;
-mod types;
+pub(super) mod types;
 
 #[cfg(test)]
 mod tests;
@@ -60,6 +60,7 @@ fn name(operation: Operation) -> &'static str {
         Operation::Message => "MESSAGE",
         Operation::Gap => "GAP_DETECTED",
         Operation::SchemaChange => "SCHEMA_CHANGE",
+        Operation::Begin | Operation::Commit | Operation::Relation => "",
     }
 }
 

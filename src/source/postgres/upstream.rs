@@ -10,7 +10,7 @@ use super::catalog::Inventory;
 use super::memo::Memo;
 use super::slot::{self, Slot};
 use super::wire::{Connection, Pool, code, quote_name};
-use super::{Postgres, Settings, check};
+use super::{Postgres, Settings, capture, check};
 use crate::source::{Claim, Finding, Upstream};
 
 #[async_trait(?Send)]
@@ -47,6 +47,14 @@ impl Upstream for Settings {
     async fn gauge(&self) -> Result<Option<LogGauge>, Fault> {
         let mut connection = Pool::open(&self.conninfo).await?.get().await?;
         Ok(Some(slot::gauge(&mut connection, &self.slot).await?))
+    }
+
+    async fn keys(&self) -> Result<Vec<crate::source::TableKey>, Fault> {
+        capture::keys(self).await
+    }
+
+    fn for_tail(&self, tailing: crate::source::Tailing) -> Option<Arc<dyn Upstream>> {
+        Some(Arc::new(self.tailed(tailing)))
     }
 
     async fn leftovers(&self) -> Result<Vec<String>, Fault> {

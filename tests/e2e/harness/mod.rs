@@ -8,6 +8,7 @@ mod load;
 pub mod recordings;
 pub mod registry;
 mod service;
+mod tail;
 pub mod values;
 
 use std::sync::LazyLock;

@@ -5,9 +5,12 @@
 
 mod certificates;
 mod debezium;
+mod feldera;
+mod http;
 mod installed;
 mod java;
 mod kafka;
+mod nats;
 mod port;
 mod postgres;
 mod proxy;
@@ -20,7 +23,10 @@ mod wakeline;
 pub use self::postgres::{PgVersion, Postgres, PostgresBuilder};
 pub use certificates::Certificates;
 pub use debezium::{Debezium, DebeziumBuilder};
+pub use feldera::MockFeldera;
+pub use http::{HttpRequest, HttpResponse, HttpServer};
 pub use kafka::{Kafka, KafkaBuilder, Record};
+pub use nats::{Nats, NatsMessage};
 pub use port::free_port;
 pub use proxy::Proxy;
 pub use python::python_with_avro_client;

@@ -58,7 +58,8 @@ fn envelope(table: &Table, namespace: &str, columns: Vec<Field>) -> Schema {
     let string = || Schema::from(Kind::String);
     let names = |name| Field { default: Some("[]".into()), ..Field::new(name, Schema::array(string())) };
     let row = Schema::record(format!("{namespace}.Row"), columns).optional();
-    let operation = Kind::Enum { name: "wakeline.Operation".into(), symbols: Operation::ALL.map(super::name).into() };
+    let symbols = Operation::ALL.into_iter().filter(|operation| !operation.is_marker()).map(super::name).collect();
+    let operation = Kind::Enum { name: "wakeline.Operation".into(), symbols };
     let fields = vec![
         Field::new("eventId", string()).doc("The same on every replay"),
         Field::new("sourceTable", string()),
