@@ -25,6 +25,7 @@ struct Entry {
     through: Position,
     commit_time_us: Option<i64>,
     writes: Writes,
+    bookmark: Option<Arc<str>>,
 }
 
 struct State {
@@ -32,6 +33,7 @@ struct State {
     entries: VecDeque<Entry>,
     /// Of the entries passed since the last checkpoint.
     writes: Writes,
+    bookmark: Option<Arc<str>>,
 }
 
 impl State {
@@ -40,6 +42,7 @@ impl State {
             self.cursor.position = self.cursor.position.max(entry.through);
             self.cursor.sequence += 1;
             self.writes.append(entry.writes);
+            self.bookmark = entry.bookmark.or(self.bookmark.take());
         }
     }
 }
@@ -49,13 +52,24 @@ pub(crate) struct Ledger(Arc<Mutex<State>>);
 
 impl Ledger {
     pub fn new(cursor: Cursor) -> Self {
-        Self(Arc::new(Mutex::new(State { cursor, entries: VecDeque::new(), writes: Writes::default() })))
+        Self(Arc::new(Mutex::new(State {
+            cursor,
+            entries: VecDeque::new(),
+            writes: Writes::default(),
+            bookmark: None,
+        })))
     }
 
     /// Enters a batch that was split among `parts` Publishers, and returns its sequence number.
     pub fn enter(&self, parts: usize, through: Position, commit_time_us: Option<i64>) -> u64 {
         let mut state = self.0.lock();
-        state.entries.push_back(Entry { unfinished: parts, through, commit_time_us, writes: Writes::default() });
+        state.entries.push_back(Entry {
+            unfinished: parts,
+            through,
+            commit_time_us,
+            writes: Writes::default(),
+            bookmark: None,
+        });
         state.cursor.sequence + state.entries.len() as u64 - 1
     }
 
@@ -70,13 +84,19 @@ impl Ledger {
         pending.append(writes);
     }
 
+    /// Has it stored with the cursor, in place of earlier ones, once all that was entered so far is done.
+    pub fn bookmark(&self, text: &Arc<str>) {
+        let state = &mut *self.0.lock();
+        *state.entries.back_mut().map_or(&mut state.bookmark, |last| &mut last.bookmark) = Some(text.clone());
+    }
+
     pub fn ticket(&self, sequence: u64) -> Ticket {
         Ticket { ledger: self.clone(), sequence }
     }
 
-    pub fn checkpoint(&self) -> (Cursor, Writes) {
+    pub fn checkpoint(&self) -> (Cursor, Writes, Option<Arc<str>>) {
         let mut state = self.0.lock();
-        (state.cursor, std::mem::take(&mut state.writes))
+        (state.cursor, std::mem::take(&mut state.writes), state.bookmark.take())
     }
 
     pub fn position(&self) -> Position {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::Fault;
-use crate::model::{Batch, Column, Event, Position, Table, TableName, Transaction};
+use crate::model::{Batch, Column, Event, Place, Position, Table, TableName, Transaction};
+pub use crate::notebook::{Edits, Notebook};
 
 #[async_trait]
 pub trait Source: Send + Sync {
@@ -21,6 +22,21 @@ pub trait Source: Send + Sync {
     fn show_position(&self, position: u64) -> String;
 
     fn parse_position(&self, text: &str) -> Result<u64, Fault>;
+
+    /// How many bytes of log lie between two positions.
+    fn distance(&self, from: u64, to: u64) -> u64 {
+        to.saturating_sub(from)
+    }
+
+    /// Whether a column can change places and still be the same column.
+    fn moves_columns(&self) -> bool {
+        false
+    }
+
+    /// The statement that gave a table the shape in which the log has just yielded it.
+    fn statement_behind(&self, _table: &Table) -> Option<String> {
+        None
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -34,6 +50,10 @@ pub struct Resume {
     pub past_gap: Option<PastGap>,
     /// Whether a [`Session::seam`] would be used.
     pub wants_seam: bool,
+    /// The last [`LogItem::Bookmark`] that each sink has passed, also of sinks that have left the config.
+    pub bookmarks: Vec<String>,
+    /// Always there when the engine connects.
+    pub notebook: Option<Notebook>,
 }
 
 /// Where to go on after a gap.
@@ -76,6 +96,12 @@ pub enum LogItem {
     Commit { transaction: Transaction, through: Position, redescribed: Vec<(Arc<Table>, Arc<Table>)> },
     /// Undoes one sub-transaction, or the whole if `part` is `transaction`.
     Abort { transaction: u64, part: u64 },
+    /// What it takes to read on from the commit `position`, which the items before have reached, where that number
+    /// alone is not enough. It is stored in one write with the cursor that passes it.
+    Bookmark { position: u64, text: Arc<str> },
+    /// For a source that learns of its tables from the log: its consequences are on record before the log goes on.
+    /// The log will yield every row of the tables in `born`, so they need no snapshot.
+    Survey { survey: Survey, born: Vec<TableName> },
 }
 
 /// The side of the connection that works while reading is paused.
@@ -156,6 +182,16 @@ pub trait Tables: Send + Sync {
 
     async fn seam(&self) -> Result<Arc<Seam>, Fault>;
 
+    /// A seam that has to hold only for this table.
+    async fn seam_for(&self, _table: &TableName) -> Result<Arc<Seam>, Fault> {
+        self.seam().await
+    }
+
+    /// Whether the table can be read at [`Session::seam`].
+    fn is_in_first_seam(&self, _table: &TableName) -> bool {
+        true
+    }
+
     /// Waits until any later read is sure to see every change to `table` that the log has yielded so far,
     /// or that it never will. Tells `waiting` whom it waits for.
     async fn settle(
@@ -201,6 +237,20 @@ pub trait Plan: Send + Sync {
     /// The table's parts, each with its length in the source's own units. A part keeps its name for as long as its
     /// rows stay in their units, or leave them only with an event.
     fn parts(&self) -> Vec<(String, u64)>;
+
+    /// What a later plan must know to give the same units to the same rows, of those that are `unread`.
+    /// A plan that keeps notes may add a part while it is read.
+    fn notes(&self, _unread: &[(&String, &std::ops::Range<u64>)]) -> Option<String> {
+        None
+    }
+
+    /// Takes up an earlier plan's notes, before anything else is asked of it.
+    fn resume(&self, _notes: &str) {}
+
+    /// Where a [`Chunk::after`] lies, in the source's own terms.
+    fn place(&self, _position: u64) -> Option<Arc<Place>> {
+        None
+    }
 
     /// Starts reading some units of one part. `None` if the table has changed, so that this plan is void.
     async fn open(&self, part: &str, units: std::ops::Range<u64>) -> Result<Option<Chunk>, Fault>;

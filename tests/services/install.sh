@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Installs the servers that the tests, the demo and the benchmark start. What is already there is kept.
-# Usage: install.sh [postgres|postgis|postgres-versions|kafka|debezium|avro-client ...]    (default: all)
+# Usage: install.sh [postgres|postgis|postgres-versions|mariadb|mysql|kafka|debezium|avro-client ...]    (default: all)
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../../scripts/common.sh"
 
 conda_postgres_majors=(14 18)
+mysql_version=${WAKELINE_TEST_MYSQL:-8.4}
 kafka_version=4.4.0
 debezium_version=3.7.1.Final
 avro_client_version=2.16.2
@@ -48,6 +49,40 @@ install_postgres_versions() {
     micromamba create -y -q -p "$prefix" -c conda-forge "postgresql=$major" >&2
     ln -sfn "$prefix" "$cache/postgres-$major"
   done
+}
+
+# Makes the data folder that each test's server copies, with the given command.
+initialise() {
+  local folder=$cache/$1-data
+  shift
+  [[ -d $folder ]] && return
+  rm -rf "$folder.partial"
+  "$@" --user="$(id -un)" --datadir="$folder.partial" >"$folder.log" 2>&1 || fail "$1 failed: see $folder.log"
+  rm -f "$folder.log" "$folder.partial/auto.cnf" # so that each copy gets its own UUID
+  mv "$folder.partial" "$folder"
+}
+
+# Only the programs: the package mariadb-server would also set up and start a service.
+install_mariadb() {
+  [[ -x /usr/sbin/mariadbd ]] || apt_install mariadb-server-core mariadb-client-core
+  initialise mariadb mariadb-install-db --no-defaults --auth-root-authentication-method=normal --skip-test-db \
+    --innodb-log-file-size=32M
+}
+
+install_mysql() {
+  local prefix=$cache/mysql-$mysql_version
+  if [[ -x $prefix/bin/mysqld ]]; then
+    :
+  elif ! have micromamba; then
+    [[ ${CI:-} != true ]] || fail "CI must test MySQL $mysql_version, which comes through micromamba: install that"
+    say "Leaving out MySQL $mysql_version: it comes through micromamba, which is not installed."
+    return
+  else
+    say "Fetching MySQL $mysql_version from conda-forge into $prefix"
+    rm -rf "$prefix"
+    micromamba create -y -q -p "$prefix" -c conda-forge mysql-{server,client}="$mysql_version" >&2
+  fi
+  initialise "mysql-$mysql_version" "$prefix/bin/mysqld" --no-defaults --initialize-insecure --innodb-redo-log-capacity=32M
 }
 
 install_java() {
@@ -93,19 +128,20 @@ install_debezium() {
   install_java
   fetch_jars connect org.apache.kafka:connect-runtime:$kafka_version $logger
   fetch_jars debezium-postgres io.debezium:debezium-connector-postgres:$debezium_version
+  fetch_jars debezium-mysql io.debezium:debezium-connector-mysql:$debezium_version
 }
 
 install_avro_client() {
   python_environment avro-client "confluent-kafka[avro]==$avro_client_version"
 }
 
-(($#)) || set -- postgres postgis postgres-versions kafka debezium avro-client
+(($#)) || set -- postgres postgis postgres-versions mariadb mysql kafka debezium avro-client
 mkdir -p "$cache"
 exec 9>"$cache/install.lock"
 flock 9
 for service; do
   case $service in
-    postgres | postgis | postgres-versions | kafka | debezium | avro-client) "install_${service//-/_}" 9>&- ;;
-    *) fail "unknown service '$service': choose from postgres, postgis, postgres-versions, kafka, debezium and avro-client" ;;
+    postgres | postgis | postgres-versions | mariadb | mysql | kafka | debezium | avro-client) "install_${service//-/_}" 9>&- ;;
+    *) fail "unknown service '$service': choose from postgres, postgis, postgres-versions, mariadb, mysql, kafka, debezium and avro-client" ;;
   esac
 done

@@ -9,7 +9,7 @@ use crate::connector;
 use crate::ledger::Cursor;
 use crate::recovery::{self, Checkpoint};
 use crate::runtime::Reply;
-use crate::store::Writes;
+use crate::store::{Key, Kind, Writes};
 
 const BUSY_INTERVAL: Duration = Duration::from_millis(100);
 const IDLE_INTERVAL: Duration = Duration::from_millis(500);
@@ -52,8 +52,11 @@ impl Checkpoints {
             return;
         }
         let (chain, mut writes, mut cursors) = (self.chain.clone(), Writes::default(), Vec::new());
-        for sink in &chain.sinks {
-            let (cursor, due) = sink.ledger.checkpoint();
+        for (sink, spec) in chain.sinks.iter().zip(&chain.spec.sinks) {
+            let (cursor, due, bookmark) = sink.ledger.checkpoint();
+            if let Some(bookmark) = bookmark {
+                writes.put(Key::new(&chain.spec.name, Kind::Bookmark).text(&spec.name), &bookmark);
+            }
             cursors.push(cursor);
             writes.append(due);
         }

@@ -25,13 +25,13 @@ use self::windows::Windows;
 use crate::chain::Chain;
 use crate::credits::{Credits, Funded};
 use crate::ledger::Cursor;
-use crate::model::{Batch, Cell, Change, Operation, Position, Table, now_us};
+use crate::model::{Batch, Cell, Change, Operation, Position, Table, TableName, now_us};
 use crate::publisher::Release;
-use crate::recovery::{Addressed, Announcement};
+use crate::recovery::{self, Addressed, Announcement};
 use crate::runtime::{Reply, Role};
-use crate::source::LogItem;
+use crate::source::{LogItem, Survey};
 use crate::store::{Kind, Writes};
-use crate::{Fault, GapPolicy};
+use crate::{Fault, GapPolicy, connector, snapshotter};
 
 /// How long it works before it looks at its mailbox.
 const TURN: Duration = Duration::from_millis(20);
@@ -58,6 +58,8 @@ pub(crate) enum Entry {
     Commit(Outcome),
     Abort { transaction: u64, part: u64 },
     Replay(Replay),
+    Bookmark { position: u64, text: Arc<str> },
+    Survey { survey: Survey, born: Vec<TableName> },
 }
 
 impl Entry {
@@ -73,6 +75,8 @@ impl Entry {
                 Self::Commit(Outcome { transaction, through, redescribed })
             }
             LogItem::Abort { transaction, part } => Self::Abort { transaction, part },
+            LogItem::Bookmark { position, text } => Self::Bookmark { position, text },
+            LogItem::Survey { survey, born } => Self::Survey { survey, born },
         }
     }
 }
@@ -178,6 +182,8 @@ impl Assembler {
                 }
             }
             Entry::Abort { transaction, part } => self.spill.abort(transaction, part).await?,
+            Entry::Bookmark { position, text } => self.router.bookmark(position, &text),
+            Entry::Survey { survey, born } => self.take_survey(survey, born).await?,
             Entry::Commit(outcome) => self.log.push_front(Entry::Replay(self.spill.commit(outcome))),
             Entry::Replay(_) if !self.chain.replay_credits.has_room() => {
                 self.log.push_front(entry);
@@ -197,6 +203,19 @@ impl Assembler {
             }
         }
         Ok(Turn::Worked)
+    }
+
+    async fn take_survey(&mut self, mut survey: Survey, born: Vec<TableName>) -> Result<(), Fault> {
+        let chain = self.chain.clone();
+        // A gap is on record before any cursor passes it, and one that holds its table covers those that follow.
+        let is_replay = self.router.is_replay(self.through);
+        survey.gaps.retain(|(table, _)| !is_replay && !chain.live.lock().table_gaps.contains_key(table));
+        let (owner, found) = (chain.owner.clone(), survey.clone());
+        let asked = chain.shared.coordinator.ask(|reply| recovery::Message::LoggedSurvey(owner, found, born, reply));
+        let duties = asked.await??;
+        connector::publish_survey(&chain, &survey, duties.table_gaps);
+        duties.announcements.into_iter().for_each(|gap| self.announce(gap));
+        chain.snapshotter.ask(|reply| snapshotter::Message::Start(duties.snapshots, reply)).await
     }
 
     /// Sends on as much of a batch as no snapshot holds back and no fetch has to wait for.

@@ -110,6 +110,17 @@ impl Router {
         self.chain.sinks[sink].ledger.then(through, writes);
     }
 
+    /// A sink that has come further keeps the bookmark that it has.
+    pub fn bookmark(&self, position: u64, text: &Arc<str>) {
+        let behind = self.routes.iter().zip(&self.chain.sinks).filter(|(route, _)| route.cursor.commit <= position);
+        behind.for_each(|(_, sink)| sink.ledger.bookmark(text));
+    }
+
+    /// Whether a sink had passed this position in an earlier generation.
+    pub fn is_replay(&self, position: Position) -> bool {
+        self.routes.iter().any(|route| route.cursor.commit > position.commit)
+    }
+
     /// Whether anything was routed since the last call.
     pub fn take_activity(&mut self) -> bool {
         std::mem::take(&mut self.active)

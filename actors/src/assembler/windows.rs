@@ -202,8 +202,12 @@ fn write_key(event: Event<'_>, key: &mut Vec<u8>) -> bool {
     key.clear();
     let Some(row) = event.keyed_row() else { return false };
     for &column in &event.table().key {
-        let Cell::Value(value) = row.cell(column) else { return false };
-        key.extend_from_slice(&(value.len() as u32).to_le_bytes());
+        let (length, value) = match row.cell(column) {
+            Cell::Value(value) => (value.len() as u32, value),
+            Cell::Null => (u32::MAX, &[][..]),
+            Cell::Absent => return false,
+        };
+        key.extend_from_slice(&length.to_le_bytes());
         key.extend_from_slice(value);
     }
     !key.is_empty()

@@ -45,6 +45,20 @@ pub struct Origin {
     pub commit: u64,
 }
 
+/// Where a transaction lies in a log of files, whose positions hold on one server only.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Place {
+    /// Stands for the commit in event ids: it rises in commit order, and is the same on a replica.
+    pub serial: u64,
+    /// The name that every server knows the transaction by.
+    pub global_id: Option<String>,
+    pub file: Arc<str>,
+    pub offset: u64,
+    /// The server that first committed it, and the session there.
+    pub server: u32,
+    pub session: Option<u32>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Transaction {
     /// [`Position::commit`] of its changes.
@@ -58,6 +72,7 @@ pub struct Transaction {
     /// Not read from the log: a snapshot's rows, the truncate ahead of them, or a gap's announcement.
     /// Its positions only make ids unique, and are never compared with a cursor.
     pub synthetic: bool,
+    pub place: Option<Arc<Place>>,
 }
 
 /// Names a row's first cell; the table says how many follow.
@@ -186,6 +201,17 @@ impl Batch {
         self.slots.push(slot);
     }
 
+    /// Pushes the value that `write` appends, or a null if it says that there is none.
+    #[inline]
+    pub fn write_cell<E>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<bool, E>) -> Result<(), E> {
+        let start = self.data.len();
+        let length = if write(&mut self.data)? { self.data.len() - start } else { Slot::NULL as usize };
+        assert!(self.data.len() - start < Slot::ABSENT as usize, "sources limit a value to 1 GiB");
+        let start = u32::try_from(start).expect("a batch is handed on long before 4 GiB");
+        self.slots.push(Slot { start, length: length as u32 });
+        Ok(())
+    }
+
     pub fn push_row<'a>(&mut self, cells: impl IntoIterator<Item = Cell<'a>>) -> RowId {
         let row = self.begin_row();
         cells.into_iter().for_each(|cell| self.push_cell(cell));
@@ -254,7 +280,7 @@ impl Batch {
     }
 
     /// A copy of some of the events.
-    pub(crate) fn select(&self, indexes: impl IntoIterator<Item = usize>) -> Self {
+    pub fn select(&self, indexes: impl IntoIterator<Item = usize>) -> Self {
         let mut copy = Self::default();
         indexes.into_iter().for_each(|index| copy.push_event(self.event(index)));
         copy
@@ -340,7 +366,8 @@ impl<'a> Event<'a> {
         }
         let position = self.position();
         let mut id = [b'-'; 42];
-        hex(&mut id[..16], position.commit);
+        let place = self.transaction().place.as_ref().filter(|_| !self.transaction().synthetic);
+        hex(&mut id[..16], place.map_or(position.commit, |place| place.serial));
         hex(&mut id[17..33], position.offset);
         hex(&mut id[34..], position.index.into());
         out.extend_from_slice(&id);

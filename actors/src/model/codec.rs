@@ -5,9 +5,12 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 
 use super::batch::Slot;
-use super::{Batch, Change, Operation, Origin, RowId, Table, Transaction};
+use super::{Batch, Change, Operation, Origin, Place, RowId, Table, Transaction};
 
 const NO_ROW: u32 = u32::MAX;
+/// A transaction's flags.
+const SYNTHETIC: u8 = 1;
+const HAS_PLACE: u8 = 2;
 
 impl Batch {
     pub fn write_to(&self, out: &mut Vec<u8>) {
@@ -23,11 +26,12 @@ impl Batch {
             out.put_u64_le(transaction.id);
             out.put_i64_le(transaction.commit_time_us);
             out.put_u64_le(transaction.previous_end);
-            out.put_u8(transaction.synthetic.into());
+            out.put_u8(u8::from(transaction.synthetic) * SYNTHETIC + u8::from(transaction.place.is_some()) * HAS_PLACE);
             put_list(out, transaction.origin.as_slice(), |out, origin| {
                 put_bytes(out, origin.name.as_bytes());
                 out.put_u64_le(origin.commit);
             });
+            transaction.place.iter().for_each(|place| put_place(out, place));
         });
         put_list(out, &self.changes, |out, change| {
             out.put_u8(change.operation as u8);
@@ -66,18 +70,42 @@ impl Batch {
 }
 
 fn get_transaction(input: &mut &[u8]) -> Option<Transaction> {
-    let get_origin = |input: &mut &[u8]| {
-        let name = String::from_utf8(get_bytes(input)?.to_vec()).ok()?;
-        Some(Arc::new(Origin { name, commit: get_u64(input)? }))
-    };
+    let get_origin = |input: &mut &[u8]| Some(Arc::new(Origin { name: get_text(input)?, commit: get_u64(input)? }));
+    let (commit, id, commit_time_us) = (get_u64(input)?, get_u64(input)?, input.try_get_i64_le().ok()?);
+    let (previous_end, flags) = (get_u64(input)?, input.try_get_u8().ok()?);
     Some(Transaction {
-        commit: get_u64(input)?,
-        id: get_u64(input)?,
-        commit_time_us: input.try_get_i64_le().ok()?,
-        previous_end: get_u64(input)?,
-        synthetic: input.try_get_u8().ok()? != 0,
+        commit,
+        id,
+        commit_time_us,
+        previous_end,
+        synthetic: flags & SYNTHETIC != 0,
         origin: get_list(input, get_origin)?.pop(),
+        place: if flags & HAS_PLACE == 0 { None } else { Some(Arc::new(get_place(input)?)) },
     })
+}
+
+fn put_place(out: &mut Vec<u8>, place: &Place) {
+    out.put_u64_le(place.serial);
+    put_list(out, place.global_id.as_slice(), |out, id| put_bytes(out, id.as_bytes()));
+    put_bytes(out, place.file.as_bytes());
+    out.put_u64_le(place.offset);
+    out.put_u32_le(place.server);
+    put_list(out, place.session.as_slice(), |out, &session| out.put_u32_le(session));
+}
+
+fn get_place(input: &mut &[u8]) -> Option<Place> {
+    Some(Place {
+        serial: get_u64(input)?,
+        global_id: get_list(input, get_text)?.pop(),
+        file: get_text(input)?.into(),
+        offset: get_u64(input)?,
+        server: get_u32(input)?,
+        session: get_list(input, get_u32)?.pop(),
+    })
+}
+
+fn get_text(input: &mut &[u8]) -> Option<String> {
+    String::from_utf8(get_bytes(input)?.to_vec()).ok()
 }
 
 fn get_change(input: &mut &[u8]) -> Option<Change> {
@@ -129,7 +157,9 @@ mod tests {
     fn sample() -> Batch {
         let mut batch = Batch::default();
         let origin = Some(Arc::new(Origin { name: "east".into(), commit: 4 }));
-        let transaction = batch.transaction_index(&Transaction { commit: 9, id: 7, origin, ..Default::default() });
+        let place = Place { serial: 9, global_id: Some("0-1-5".into()), session: Some(2), ..Place::default() };
+        let transaction = Transaction { commit: 12, id: 7, origin, place: Some(place.into()), ..Default::default() };
+        let transaction = batch.transaction_index(&transaction);
         let table = batch.table_index(&Arc::new(Table::messages()));
         let before = Some(batch.push_row([Cell::Value(b"a"), Cell::Null, Cell::Absent]));
         let after = batch.push_row([Cell::Value(b"b"), Cell::Absent, Cell::Value(b"")]);

@@ -219,4 +219,6 @@ pub enum ValueType {
         element: Box<ValueType>,
         delimiter: u8,
     },
+    /// Up to `18446744073709551615`
+    UInt64,
 }

@@ -86,7 +86,7 @@ impl<'a> Planner<'a> {
     }
 
     /// `log_gap` is what was decided about a gap in the whole log, if the survey follows one.
-    pub fn survey(&mut self, survey: &Survey, log_gap: Option<GapPolicy>) -> Result<(), Fault> {
+    pub fn survey(&mut self, survey: &Survey, log_gap: Option<GapPolicy>, born: &[TableName]) -> Result<(), Fault> {
         let resnapshot_all = log_gap == Some(GapPolicy::Resnapshot);
         self.writes.put(Key::new(&self.spec.name, Kind::Memo), &survey.memo);
         for table in &survey.tables {
@@ -95,6 +95,7 @@ impl<'a> Planner<'a> {
             // After a gap in the whole log, every table of another server would look replaced.
             let is_settled =
                 (replaced && log_gap.is_some()) || (has_gap && self.spec.tuning().on_gap == GapPolicy::Resnapshot);
+            let is_settled = is_settled || (!replaced && born.contains(&table.name));
             if resnapshot_all {
                 self.settle_table_gap(&table.name, GapPolicy::Resnapshot);
             } else if !new_to.is_empty() && !is_settled && (self.spec.initial_snapshot || table.missed_changes) {

@@ -70,6 +70,8 @@ pub(crate) enum Message {
     /// Answers with the cursors and with all that is left to do.
     Begin(Owner, Begin, Answer<(Vec<Cursor>, Duties)>),
     Survey(Owner, Survey, Answer<Duties>),
+    /// With the tables whose every row the log will yield.
+    LoggedSurvey(Owner, Survey, Vec<TableName>, Answer<Duties>),
     Snapshot(Owner, SnapshotRequest, Answer<Duties>),
     SettleGaps(Owner, Vec<TableName>, GapPolicy, Answer<Duties>),
     /// Answers with the position to confirm, if it has moved.
@@ -104,7 +106,10 @@ impl Role for RecoveryCoordinator {
                 self.answer(&owner, reply, |store, spec| begin(store, spec, start)).await
             }
             Message::Survey(owner, survey, reply) => {
-                self.plan(&owner, reply, move |plan| plan.survey(&survey, None)).await
+                self.plan(&owner, reply, move |plan| plan.survey(&survey, None, &[])).await
+            }
+            Message::LoggedSurvey(owner, survey, born, reply) => {
+                self.plan(&owner, reply, move |plan| plan.survey(&survey, None, &born)).await
             }
             Message::Snapshot(owner, SnapshotRequest { selections, sinks, truncate }, reply) => {
                 self.plan(&owner, reply, move |plan| {
@@ -204,7 +209,8 @@ fn resume(store: &Store, spec: &SourceSpec) -> Result<Resume, Fault> {
     let former: Vec<Cursor> = store.scan(&Key::new(&spec.name, Kind::Cursor))?;
     let position = commits.iter().copied().min().or(former.iter().map(|cursor| cursor.position.commit).max());
     let furthest = commits.into_iter().chain(position).max().unwrap_or(0);
-    Ok(Resume { position, furthest, memo: store.memo(&spec.name)?, ..Resume::default() })
+    let bookmarks = store.scan(&Key::new(&spec.name, Kind::Bookmark))?;
+    Ok(Resume { position, furthest, memo: store.memo(&spec.name)?, bookmarks, ..Resume::default() })
 }
 
 fn begin(store: &Store, spec: &SourceSpec, begin: Begin) -> Result<(Vec<Cursor>, Duties), Fault> {
@@ -214,7 +220,8 @@ fn begin(store: &Store, spec: &SourceSpec, begin: Begin) -> Result<(Vec<Cursor>,
     let mut cursors = Vec::new();
     for (sink, stored) in spec.sinks.iter().zip(stored_cursors(store, spec)?) {
         let mut cursor = stored.unwrap_or(Cursor { position: start, sequence: 0 });
-        if begin.gap.is_some() {
+        // On a promoted replica the log goes on at higher positions, with no gap.
+        if begin.gap.is_some() || cursor.position < start {
             cursor.position = start;
         }
         planner.writes.put(cursor_key(spec, &sink.name), &cursor);
@@ -224,7 +231,7 @@ fn begin(store: &Store, spec: &SourceSpec, begin: Begin) -> Result<(Vec<Cursor>,
         planner.announce(None, reason, *action);
         crate::registry::rebase(store, spec, start, &mut planner.writes)?;
     }
-    planner.survey(&begin.survey, begin.gap.map(|(_, action)| action))?;
+    planner.survey(&begin.survey, begin.gap.map(|(_, action)| action), &[])?;
     Ok((cursors, planner.commit()?))
 }
 

@@ -45,6 +45,8 @@ pub enum ChangeKind {
     Narrowed,
     Retyped,
     KeyChanged,
+    /// It stands elsewhere, in a database that can move a column.
+    Moved,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,6 +76,7 @@ impl fmt::Display for JudgedChange {
             ChangeKind::Dropped => write!(f, "{column} was dropped"),
             ChangeKind::Renamed => write!(f, "{from} was renamed to {column}"),
             ChangeKind::Replaced => write!(f, "{column} is another column than before"),
+            ChangeKind::Moved => write!(f, "{column} was moved"),
             ChangeKind::KeyChanged => write!(f, "the key went from ({from}) to ({to})"),
             _ => write!(f, "{column} went from {from} to {to}"),
         }?;
@@ -107,6 +110,9 @@ pub(crate) fn judge(spec: &SourceSpec, sinks: std::ops::Range<usize>, old: &Tabl
     let compatibility = (spec.tuning().compatibility)(&new.name);
     let (formats, pinned) = (spec.sinks[sinks].iter().map(|sink| &sink.format), pin_key(new, &key_of(old)));
     let mut changes = diff(old, new, |from, to| spec.source.widens(from, to));
+    if spec.source.moves_columns() {
+        changes.iter_mut().for_each(|change| judge_move(change, old, new, |from, to| spec.source.widens(from, to)));
+    }
     let key_text = |table: &Table| {
         key_of(table).iter().map(|column| format!("{} {}", column.name, column.sql_type)).collect::<Vec<_>>().join(", ")
     };
@@ -162,6 +168,7 @@ fn rule(change: ChangeKind, compatibility: Compatibility) -> (bool, &'static str
         (KeyChanged, _) => (false, "a row's key would have other bytes, and could land in another partition"),
         (_, None) => (true, "compatibility is not checked"),
         (Added, _) => (true, "it is optional in new readers, and old readers pass over it"),
+        (Moved, _) => (true, "readers find a column by its name"),
         (Respelled, _) => (true, "both types hold the same values"),
         (Widened, Backward) => (true, "every old value fits the new type"),
         (Widened, _) => (false, "new values may not fit old readers"),
@@ -204,14 +211,7 @@ fn diff(old: &Table, new: &Table, widens: impl Fn(&Column, &Column) -> bool) -> 
             continue;
         };
         let before = &old.columns[was];
-        let change = match (widens(before, column), widens(column, before)) {
-            _ if was < passed => Some(ChangeKind::Replaced),
-            _ if before.is_same(column) => None,
-            (true, true) => Some(ChangeKind::Respelled),
-            (true, false) => Some(ChangeKind::Widened),
-            (false, true) => Some(ChangeKind::Narrowed),
-            (false, false) => Some(ChangeKind::Retyped),
-        };
+        let change = if was < passed { Some(ChangeKind::Replaced) } else { change_of_type(before, column, &widens) };
         change.inspect(|&change| note(change, Some(&before.sql_type), &column.sql_type));
         passed = passed.max(was + 1);
     }
@@ -223,6 +223,24 @@ fn diff(old: &Table, new: &Table, widens: impl Fn(&Column, &Column) -> bool) -> 
     };
     changes.extend(gone.into_iter().map(|index| dropped(&old.columns[index])));
     changes
+}
+
+fn change_of_type(before: &Column, column: &Column, widens: impl Fn(&Column, &Column) -> bool) -> Option<ChangeKind> {
+    match (widens(before, column), widens(column, before)) {
+        _ if before.is_same(column) => None,
+        (true, true) => Some(ChangeKind::Respelled),
+        (true, false) => Some(ChangeKind::Widened),
+        (false, true) => Some(ChangeKind::Narrowed),
+        (false, false) => Some(ChangeKind::Retyped),
+    }
+}
+
+/// Where columns can move, one that has passed others is judged by its type.
+fn judge_move(change: &mut ColumnChange, old: &Table, new: &Table, widens: impl Fn(&Column, &Column) -> bool) {
+    let [before, after] = [old, new].map(|table| table.columns.iter().find(|column| column.name == change.column));
+    if let (ChangeKind::Replaced, Some(before), Some(after)) = (change.change, before, after) {
+        change.change = change_of_type(before, after, widens).unwrap_or(ChangeKind::Moved);
+    }
 }
 
 pub(super) fn key_of(table: &Table) -> Vec<Column> {

@@ -23,6 +23,9 @@ pub struct Version {
     pub table: Table,
     /// The columns whose change an operator has accepted. The empty name stands for the key.
     pub accepted: Vec<String>,
+    /// What made it, if the log carries that.
+    #[serde(default)]
+    pub statement: Option<String>,
 }
 
 impl Version {
@@ -70,6 +73,7 @@ pub(super) fn register(store: &Store, spec: &SourceSpec, mut sighting: Sighting)
             time_us: sighting.time_us,
             table: table.clone(),
             accepted: Vec::new(),
+            statement: spec.source.statement_behind(&sighting.table),
         };
         add(store, spec, history.last(), version)?;
     }
@@ -167,7 +171,14 @@ mod tests {
             let sighting = Sighting { table: Arc::new(table.clone()), position, time_us: 0 };
             known_version(&history, &sighting).unwrap_or_else(|| {
                 let table = Table { version: history.len() as u32 + 1, ..table };
-                history.push(Version { id: 0, since: position, time_us: 0, table, accepted: Vec::new() });
+                history.push(Version {
+                    id: 0,
+                    since: position,
+                    time_us: 0,
+                    table,
+                    accepted: Vec::new(),
+                    statement: None,
+                });
                 history.len() as u32
             })
         };

@@ -116,6 +116,7 @@ impl<'a> Chunks<'a> {
         if let Some(Seen { latest, .. }) = &mut self.state.borrow_mut().seen {
             *latest = visibility.clone();
         }
+        let place = self.plan.place(after);
         let reading = async {
             let (mut size, mut batch, mut row_ids, mut has_more) =
                 (Size::default(), Batch::default(), Vec::new(), true);
@@ -130,6 +131,7 @@ impl<'a> Chunks<'a> {
                     unique_id(),
                     row_ids.drain(..).map(Some),
                 );
+                batch.transactions[0].place.clone_from(&place);
                 run.send(after, Step::Rows(credits.fund(batch.take()), visibility.clone()));
                 tokio::task::yield_now().await;
             }
@@ -158,6 +160,7 @@ impl<'a> Chunks<'a> {
         state.units_per_chunk = next_length.clamp(1, MAX_UNITS.min(state.units_per_chunk * 4));
 
         state.job.mark_read(part, units, size.rows);
+        state.job.follow(self.plan);
         run.show(&state.job, "reading");
         run.send(0, Step::Progress(state.job.clone()));
         if let Some(Seen { latest, under_way }) = &mut state.seen {

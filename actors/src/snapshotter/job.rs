@@ -3,7 +3,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::source::Selection;
+use crate::source::{Plan, Selection};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Part {
@@ -21,11 +21,14 @@ pub(crate) struct Job {
     pub rows: u64,
     /// `None` until it has been planned.
     parts: Option<BTreeMap<String, Part>>,
+    /// The last [`Plan::notes`].
+    #[serde(default)]
+    pub notes: Option<String>,
 }
 
 impl Job {
     pub fn new(id: u64, selection: Selection, truncate: bool) -> Self {
-        Self { id, selection, truncate, rows: 0, parts: None }
+        Self { id, selection, truncate, rows: 0, parts: None, notes: None }
     }
 
     pub fn is_untouched(&self) -> bool {
@@ -47,6 +50,14 @@ impl Job {
             (name, part)
         };
         self.parts = Some(planned.into_iter().map(part).collect());
+    }
+
+    /// Keeps the plan's notes, and takes in any part that it has added.
+    pub fn follow(&mut self, plan: &dyn Plan) {
+        if self.notes.is_some() {
+            self.lay_out(plan.parts());
+        }
+        self.notes = plan.notes(&self.unread().collect::<Vec<_>>());
     }
 
     pub fn unread(&self) -> impl Iterator<Item = (&String, &Range<u64>)> {

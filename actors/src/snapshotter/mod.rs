@@ -63,7 +63,8 @@ impl Snapshotter {
             Arc::new(FirstSeam { seam, tables: Semaphore::new(desk.tables.available_permits()), _turn: turn })
         });
         for job in jobs {
-            let seam = first_seam.clone().filter(|_| job.duty.is_untouched());
+            let joins = job.duty.is_untouched() && desk.chain.tables.is_in_first_seam(&job.duty.selection.table);
+            let seam = first_seam.clone().filter(|_| joins);
             Run::start(desk.clone(), job, seam);
         }
         Self { desk }

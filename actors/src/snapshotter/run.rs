@@ -125,7 +125,7 @@ impl Run {
         // Until its place is known, any change might lie behind it.
         self.set_gate(0);
         let outcome = async {
-            let seam = self.chain().tables.seam().await?;
+            let seam = self.chain().tables.seam_for(&job.selection.table).await?;
             self.set_gate(seam.position);
             self.at_seam(seam, job).await
         };
@@ -176,7 +176,9 @@ impl Run {
     }
 
     async fn read(&self, plan: &dyn Plan, mut job: Job, settled: Option<Arc<dyn Visibility>>) -> Result<(), Fault> {
+        job.notes.iter().for_each(|notes| plan.resume(notes));
         job.lay_out(plan.parts());
+        job.follow(plan);
         self.show(&job, "reading");
         self.send(0, Step::Progress(job.clone()));
         let outcome = Chunks::new(self, plan, job, settled).read().await;

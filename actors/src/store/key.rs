@@ -38,6 +38,10 @@ pub(crate) enum Kind {
     Spool,
     /// transaction, number: batches only
     Spill,
+    /// sink: stored together with its cursor
+    Bookmark,
+    /// Whatever the source chooses: values and batches
+    Note,
 }
 
 impl Key {
@@ -66,6 +70,8 @@ impl Key {
             Kind::Skipped => "skipped",
             Kind::Spool => "spool",
             Kind::Spill => "spill",
+            Kind::Bookmark => "bookmark",
+            Kind::Note => "note",
         })
     }
 

@@ -7,6 +7,12 @@ use crate::format::encoding::{Encoding, Json};
 
 /// Adds floats to an encoding, since Connect's JSON spells them in Java's own way.
 pub trait Converter: Encoding {
+    /// Whether a value must fit its schema even without `include_schema`.
+    const IS_TYPED: bool;
+
+    /// Starts the value of an optional field that has a default.
+    fn before_defaulted(out: &mut Vec<u8>);
+
     fn double(out: &mut Vec<u8>, value: f64);
 
     fn float_cells() -> CellWriter;
@@ -15,6 +21,10 @@ pub trait Converter: Encoding {
 }
 
 impl Converter for Json {
+    const IS_TYPED: bool = false;
+
+    fn before_defaulted(_out: &mut Vec<u8>) {}
+
     fn double(out: &mut Vec<u8>, value: f64) {
         java::write_float(out, value);
     }
@@ -29,6 +39,12 @@ impl Converter for Json {
 }
 
 impl Converter for Avro {
+    const IS_TYPED: bool = true;
+
+    fn before_defaulted(out: &mut Vec<u8>) {
+        out.push(binary::FIRST_BRANCH);
+    }
+
     fn double(out: &mut Vec<u8>, value: f64) {
         binary::write_double(out, value);
     }

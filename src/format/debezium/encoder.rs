@@ -5,6 +5,7 @@ use std::sync::Arc;
 use wakeline_actors::format::{Encoder, Records, Undeliverable};
 use wakeline_actors::model::{Event, Operation, Table};
 
+use super::binlog::Either;
 use super::headers::Headers;
 use super::placeholder::Placeholders;
 use super::schemas::{MESSAGE_COLUMNS, Schemas};
@@ -20,7 +21,7 @@ pub struct DebeziumEncoder {
     placeholders: Placeholders,
     /// Only with `include_schema`.
     schemas: Option<Schemas>,
-    source: SourceWriter,
+    source: Either<SourceWriter, Json>,
     clock: Clock,
     tombstones: bool,
 }
@@ -28,13 +29,13 @@ pub struct DebeziumEncoder {
 impl DebeziumEncoder {
     pub fn new(table: &Arc<Table>, options: &Options, origin: &SourceInfo) -> Self {
         let (schemas, writers): (Vec<_>, Vec<_>) =
-            table.columns.iter().map(|column| types::map_type::<Json>(&column.value_type, options)).unzip();
+            table.columns.iter().map(|column| types::map_column::<Json>(column, options)).unzip();
         Self {
             rows: RowWriter::new(table, writers),
             headers: Headers::new(table, options),
             placeholders: Placeholders::new::<Json>(table, &schemas),
             schemas: options.include_schema.then(|| Schemas::new(table, options, origin)),
-            source: SourceWriter::new(table, origin),
+            source: Either::new(table, origin, SourceWriter::new),
             clock: Clock::default(),
             tombstones: options.tombstones,
         }
@@ -74,7 +75,7 @@ impl DebeziumEncoder {
         self.rows.write_row(out, event.before(), |_| Ok(Some(b"null")))?;
         out.extend_from_slice(br#","after":"#);
         self.rows.write_row(out, event.after(), |column| self.placeholders.get(column))?;
-        self.source.write(out, event);
+        self.source.write(out, event, SourceWriter::write);
         out.extend_from_slice(br#","op":"#);
         out.extend_from_slice(&[b'"', op, b'"']);
         out.extend_from_slice(self.clock.bytes(now_us, source::write_clock));
@@ -85,7 +86,7 @@ impl DebeziumEncoder {
     fn write_message(&mut self, out: &mut Vec<u8>, event: Event, now_us: i64) -> Result<(), Undeliverable> {
         out.extend_from_slice(br#"{"op":"m","ts_ms":"#);
         json::write_integer(out, now_us.div_euclid(1000));
-        self.source.write(out, event);
+        self.source.write(out, event, SourceWriter::write);
         out.extend_from_slice(br#","message":"#);
         self.rows.write_columns(out, event.after(), 0..MESSAGE_COLUMNS, |_| Ok(Some(b"null")))?;
         out.push(b'}');

@@ -13,9 +13,9 @@ pub struct Headers(RowWriter);
 
 impl Headers {
     pub fn new(table: &Arc<Table>, options: &Options) -> Self {
-        let writer = |Column { value_type, .. }: &Column| {
-            let as_in_records = || types::map_type::<Json>(value_type, options).1;
-            numbers::in_header(value_type, options.decimals).unwrap_or_else(as_in_records)
+        let writer = |column: &Column| {
+            let as_in_records = || types::map_column::<Json>(column, options).1;
+            numbers::in_header(&column.value_type, options).unwrap_or_else(as_in_records)
         };
         Self(RowWriter::new(table, table.columns.iter().map(writer)))
     }

@@ -1,12 +1,14 @@
 //! What Debezium 3 emits through Kafka Connect, so that its consumers need no change.
 
 pub(super) mod avro;
+mod binlog;
 mod connect;
 mod converter;
 mod defaults;
 mod encoder;
 mod headers;
 mod java;
+mod mysql;
 mod numbers;
 mod placeholder;
 mod schemas;
@@ -24,7 +26,6 @@ use wakeline_actors::format::{Encoder, Format};
 use wakeline_actors::model::{Table, TableKind};
 
 use super::native::Native;
-use super::signature;
 
 pub struct Debezium {
     options: Options,
@@ -41,6 +42,12 @@ pub struct SourceInfo {
     pub database: String,
 }
 
+impl SourceInfo {
+    fn reads_binlog(&self) -> bool {
+        ["mysql", "mariadb"].contains(&self.connector)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Options {
     /// The JSON converter's `schemas.enable`.
@@ -50,6 +57,9 @@ pub struct Options {
     pub binary: Binary,
     /// Debezium's `tombstones.on.delete`.
     pub tombstones: bool,
+    pub bigint_unsigned: BigintUnsigned,
+    /// Whether columns are mapped as MySQL's connector does. The format sets it from its [`SourceInfo`].
+    pub is_mysql: bool,
 }
 
 impl Default for Options {
@@ -60,6 +70,8 @@ impl Default for Options {
             times: Times::default(),
             binary: Binary::default(),
             tombstones: true,
+            bigint_unsigned: BigintUnsigned::default(),
+            is_mysql: false,
         }
     }
 }
@@ -87,6 +99,15 @@ pub enum Times {
     Nanoseconds,
 }
 
+/// Debezium's `bigint.unsigned.handling.mode`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum BigintUnsigned {
+    #[default]
+    Long,
+    Precise,
+}
+
 /// Debezium's `binary.handling.mode`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -100,7 +121,7 @@ pub enum Binary {
 
 impl Debezium {
     pub fn new(options: Options, origin: SourceInfo) -> Self {
-        Self { options, origin }
+        Self { options: Options { is_mysql: origin.reads_binlog(), ..options }, origin }
     }
 }
 
@@ -114,7 +135,7 @@ impl Format for Debezium {
         if is_native(table) {
             return Native::new(false).key_signature(table);
         }
-        let mut signature = signature::of_key(table, |value_type| types::spelling(value_type, &self.options));
+        let mut signature = types::key_spellings(table, &self.options);
         if self.options.include_schema && !table.key.is_empty() {
             let schemas = schemas::TableSchemas::in_json(table, &self.options, &self.origin);
             signature += &format!(" after {}", schemas.key);

@@ -2,11 +2,12 @@
 
 use wakeline_actors::model::{DecimalSize, ValueType};
 
-use super::Decimals;
 use super::connect::{Kind, Schema};
 use super::converter::Converter;
 use super::types::Mapping;
+use super::{BigintUnsigned, Decimals, Options};
 use crate::format::cells::{self, CellWriter, Fault};
+use crate::format::json;
 use crate::format::value::decimal::{self, Decimal, Numeric};
 use crate::format::value::{Scratch, scalar};
 
@@ -18,6 +19,27 @@ const BEYOND_SCALE: Fault = Fault(
 );
 const BEYOND_DOUBLE: Fault =
     Fault("holds a number too large for `decimals = \"double\"`; set `decimals = \"string\"`, which carries it");
+
+const BEYOND_LONG: Fault = Fault(
+    "holds a number above 2^63-1, and its schema says int64; set `bigint_unsigned = \"precise\"`, which carries it",
+);
+
+pub fn unsigned<C: Converter>(options: &Options) -> Mapping {
+    if options.bigint_unsigned == BigintUnsigned::Precise {
+        return (fixed_scale(0), cells::writer(|out, text| write_at_scale::<C>(out, finite(text)?, 0)));
+    }
+    let is_typed = C::IS_TYPED || options.include_schema;
+    let write = cells::writer(move |out, text| {
+        let number = scalar::unsigned(text)?;
+        match i64::try_from(number) {
+            Ok(long) => C::integer(out, long),
+            Err(_) if is_typed => return Err(BEYOND_LONG),
+            Err(_) => json::write_integer(out, number),
+        }
+        Ok(())
+    });
+    (Kind::Int64.optional(), write)
+}
 
 pub fn decimal<C: Converter>(size: Option<DecimalSize>, mode: Decimals) -> Mapping {
     match (mode, size) {
@@ -50,8 +72,9 @@ pub fn money<C: Converter>(scale: u8, mode: Decimals) -> Mapping {
 }
 
 /// Connect writes its own Decimal type as a plain number in a header. `None` for any other type.
-pub fn in_header(value_type: &ValueType, mode: Decimals) -> Option<CellWriter> {
-    match (mode, value_type) {
+pub fn in_header(value_type: &ValueType, options: &Options) -> Option<CellWriter> {
+    match (options.decimals, value_type) {
+        (_, ValueType::UInt64) => Some(cells::parsed(scalar::unsigned, json::write_integer)),
         (Decimals::Precise, ValueType::Decimal(Some(_))) => {
             Some(cells::writer(|out, text| finite(text).map(|_| out.extend_from_slice(text))))
         }

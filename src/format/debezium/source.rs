@@ -10,7 +10,7 @@ const SNAPSHOT_STATES: &str = "true,first,first_in_data_collection,last_in_data_
 
 pub fn schema(origin: &SourceInfo) -> Schema {
     let snapshot = Kind::String.logical("io.debezium.data.Enum").parameter("allowed", SNAPSHOT_STATES);
-    let fields = [
+    let common = [
         ("version", Kind::String.required()),
         ("connector", Kind::String.required()),
         ("name", Kind::String.required()),
@@ -20,6 +20,8 @@ pub fn schema(origin: &SourceInfo) -> Schema {
         ("sequence", Kind::String.optional()),
         ("ts_us", Kind::Int64.optional()),
         ("ts_ns", Kind::Int64.optional()),
+    ];
+    let of_postgres = vec![
         ("schema", Kind::String.required()),
         ("table", Kind::String.required()),
         ("txId", Kind::Int64.optional()),
@@ -28,6 +30,7 @@ pub fn schema(origin: &SourceInfo) -> Schema {
         ("origin", Kind::String.optional()),
         ("origin_lsn", Kind::Int64.optional()),
     ];
+    let fields = common.into_iter().chain(if origin.reads_binlog() { super::binlog::fields() } else { of_postgres });
     Kind::structure(fields).logical(format!("io.debezium.connector.{}.Source", origin.connector)).required()
 }
 

@@ -19,6 +19,8 @@ const TIMESTAMP_OVERFLOW: Fault = Fault(
 const FINER_THAN_DECLARED: Fault = Fault(
     "holds a finer fraction of a second than its type declares; set `times = \"microseconds\"`, which carries it",
 );
+const NOT_A_TIME_OF_DAY: Fault =
+    Fault("holds a time that is negative or longer than a day; set `times = \"microseconds\"`, which carries it");
 const INTERVAL_OVERFLOW: Fault =
     Fault("holds an interval too long for a 64-bit count of microseconds; set `format = \"native\"`, which carries it");
 
@@ -97,6 +99,21 @@ pub fn time<E: Encoding>(precision: u8, mode: Times) -> Mapping {
     });
     let kind = if matches!(unit, Unit::Millis | Unit::RoundedMillis) { Kind::Int32 } else { Kind::Int64 };
     (unit.schema(kind, "Time"), write)
+}
+
+/// MySQL's TIME, which may be negative or longer than a day. Its connector counts microseconds by default.
+pub fn elapsed<E: Encoding>(mode: Times) -> Mapping {
+    let Some(unit) = Unit::of(mode, 6).filter(|&unit| unit != Unit::RoundedMillis) else {
+        let (schema, mut write) = time::<E>(6, mode);
+        let write = cells::writer(move |out, text| match temporal::elapsed(text)? {
+            0..=MICROS_PER_DAY => write(out, text),
+            _ => Err(NOT_A_TIME_OF_DAY),
+        });
+        return (schema, write);
+    };
+    let per_micro = if unit == Unit::Nanos { 1000 } else { 1 };
+    let write = cells::parsed(temporal::elapsed, move |out, micros| E::integer(out, micros * per_micro));
+    (unit.schema(Kind::Int64, "Time"), write)
 }
 
 pub fn zoned_time<E: Encoding>() -> Mapping {

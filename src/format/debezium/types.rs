@@ -1,10 +1,10 @@
 //! The Connect type that each column becomes, and how its cells are written.
 
-use wakeline_actors::model::{Column, ValueType};
+use wakeline_actors::model::{Column, Table, ValueType};
 
 use super::connect::{Kind, Schema};
 use super::converter::Converter;
-use super::{Binary, Decimals, Options, defaults, numbers, times};
+use super::{Binary, Decimals, Options, defaults, mysql, numbers, times};
 use crate::format::cells::{self, Base64, CellWriter, Fault};
 use crate::format::encoding::Json;
 use crate::format::value::map::{self, Token};
@@ -24,15 +24,20 @@ const NOT_ONE_BIT: Fault = Fault(
 
 /// Optional, and with its default.
 pub fn column_schema(column: &Column, options: &Options) -> Schema {
-    let (mut schema, mut write) = map_type::<Json>(&column.value_type, options);
-    if let Some(default) = defaults::declared(column, &schema) {
+    let (mut schema, mut write) = map_column::<Json>(column, options);
+    if let Some(default) = defaults::declared(column, &schema, options) {
         let mut json = Vec::new();
         schema.default = write(&mut json, default.as_bytes()).ok().and_then(|()| String::from_utf8(json).ok());
     }
     schema
 }
 
-pub fn map_type<C: Converter>(value_type: &ValueType, options: &Options) -> Mapping {
+pub fn map_column<C: Converter>(column: &Column, options: &Options) -> Mapping {
+    let peculiar = options.is_mysql.then(|| mysql::map_column::<C>(column, options)).flatten();
+    peculiar.unwrap_or_else(|| map_type::<C>(&column.value_type, options))
+}
+
+fn map_type<C: Converter>(value_type: &ValueType, options: &Options) -> Mapping {
     let data_type = |kind: Kind, name: &str| kind.logical(format!("io.debezium.data.{name}"));
     let named_string = |name| (data_type(Kind::String, name), cells::string::<C>());
     match value_type {
@@ -40,6 +45,7 @@ pub fn map_type<C: Converter>(value_type: &ValueType, options: &Options) -> Mapp
         ValueType::Int16 => (Kind::Int16.optional(), C::integer_cells::<i16>()),
         ValueType::Int32 => (Kind::Int32.optional(), C::integer_cells::<i32>()),
         ValueType::Int64 => (Kind::Int64.optional(), C::integer_cells::<i64>()),
+        ValueType::UInt64 => numbers::unsigned::<C>(options),
         ValueType::Float32 => (Kind::Float.optional(), C::float_cells()),
         ValueType::Float64 => (Kind::Double.optional(), C::double_cells()),
         ValueType::Decimal(size) => numbers::decimal::<C>(*size, options.decimals),
@@ -65,7 +71,7 @@ pub fn map_type<C: Converter>(value_type: &ValueType, options: &Options) -> Mapp
         ValueType::TimestampTz { precision } => times::zoned_timestamp::<C>(*precision),
         ValueType::Interval => times::interval::<C>(),
         ValueType::Map => (data_type(Kind::String, "Json"), map_as_json::<C>()),
-        ValueType::Point => point::<C>(),
+        ValueType::Point => (point_schema(), cells::parsed(geometry::point, |out, at| write_point::<C>(out, at, None))),
         ValueType::Geometry => spatial::<C>("Geometry"),
         ValueType::Geography => spatial::<C>("Geography"),
         ValueType::Array { element, delimiter } => {
@@ -136,33 +142,38 @@ fn map_as_json<C: Converter>() -> CellWriter {
     })
 }
 
-fn point<C: Converter>() -> Mapping {
+pub fn point_schema() -> Schema {
     let fields = [
         ("x", Kind::Double.required()),
         ("y", Kind::Double.required()),
         ("wkb", Kind::Bytes.optional()),
         ("srid", Kind::Int32.optional()),
     ];
-    let write = cells::parsed(geometry::point, |out, point| {
-        C::punctuation(out, r#"{"x":"#);
-        C::double(out, point.x);
-        C::punctuation(out, r#","y":"#);
-        C::double(out, point.y);
-        C::punctuation(out, r#","wkb":"#);
-        C::optional(out, Some(point.wkb()), |out, wkb| C::bytes(out, &wkb));
-        end_with_srid::<C>(out, None);
-    });
-    (Kind::structure(fields).logical("io.debezium.data.geometry.Point").doc("Geometry (POINT)"), write)
+    Kind::structure(fields).logical("io.debezium.data.geometry.Point").doc("Geometry (POINT)")
+}
+
+pub fn write_point<C: Converter>(out: &mut Vec<u8>, point: geometry::Point, srid: Option<i32>) {
+    C::punctuation(out, r#"{"x":"#);
+    C::double(out, point.x);
+    C::punctuation(out, r#","y":"#);
+    C::double(out, point.y);
+    C::punctuation(out, r#","wkb":"#);
+    C::optional(out, Some(point.wkb()), |out, wkb| C::bytes(out, &wkb));
+    end_with_srid::<C>(out, srid);
+}
+
+pub fn spatial_schema(name: &'static str) -> Schema {
+    let fields = [("wkb", Kind::Bytes.required()), ("srid", Kind::Int32.optional())];
+    Kind::structure(fields).logical(format!("io.debezium.data.geometry.{name}")).doc(name)
 }
 
 fn spatial<C: Converter>(name: &'static str) -> Mapping {
-    let fields = [("wkb", Kind::Bytes.required()), ("srid", Kind::Int32.optional())];
     let write = cells::writer(|out, text| {
         let geometry = geometry::geometry(text)?;
         write_spatial::<C>(out, |out| C::hex_bytes(out, geometry.ewkb), geometry.srid);
         Ok(())
     });
-    (Kind::structure(fields).logical(format!("io.debezium.data.geometry.{name}")).doc(name), write)
+    (spatial_schema(name), write)
 }
 
 pub fn write_spatial<C: Converter>(out: &mut Vec<u8>, write_wkb: impl FnOnce(&mut Vec<u8>), srid: Option<i32>) {
@@ -177,8 +188,19 @@ fn end_with_srid<C: Converter>(out: &mut Vec<u8>, srid: Option<i32>) {
     C::punctuation(out, "}");
 }
 
+pub fn key_spellings(table: &Table, options: &Options) -> String {
+    let peculiar = table.key.iter().map(|&column| &table.columns[column]).filter(|_| options.is_mysql);
+    let peculiar = peculiar.filter_map(|column| Some((column, mysql::map_column::<Json>(column, options)?.0)));
+    // Labels are strings whatever their list, unless the schema is sent along.
+    let note = |(column, schema): (&Column, Schema)| match schema.kind {
+        Kind::String if schema.parameter_value("allowed").is_some() => String::new(),
+        _ => format!("; {} as {}", json::string(&column.name), schema.name.as_deref().unwrap_or("boolean")),
+    };
+    signature::of_key(table, |value_type| spelling(value_type, options)) + &peculiar.map(note).collect::<String>()
+}
+
 /// For [`signature::of_key`]. It shares a word with the native format only where the bytes are the same.
-pub fn spelling(value_type: &ValueType, options: &Options) -> String {
+fn spelling(value_type: &ValueType, options: &Options) -> String {
     let schema = map_type::<Json>(value_type, options).0;
     // Without its package, since Connect's and Debezium's types of one name count in the same unit.
     let name = schema.name.as_deref().and_then(|name| name.rsplit('.').next());

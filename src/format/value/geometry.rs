@@ -28,7 +28,28 @@ pub fn point(text: &[u8]) -> Result<Point, Malformed> {
     })
 }
 
+impl Geometry<'_> {
+    /// Appends it without its SRID.
+    pub fn write_plain_wkb(self, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend(self.ewkb.decode());
+        if self.srid.is_some() {
+            let flags = start + if out[start] == 1 { 4 } else { 1 };
+            out[flags] &= !0x20;
+            out.drain(start + 5..start + 9);
+        }
+    }
+}
+
 impl Point {
+    /// Takes little-endian well-known binary.
+    pub fn from_wkb(wkb: &[u8]) -> Result<Self, Malformed> {
+        match wkb.strip_prefix(&[1, 1, 0, 0, 0]).map(<[u8]>::as_chunks) {
+            Some((&[x, y], [])) => Ok(Self { x: f64::from_le_bytes(x), y: f64::from_le_bytes(y) }),
+            _ => Err(Malformed),
+        }
+    }
+
     /// Little-endian well-known binary.
     pub fn wkb(self) -> [u8; 21] {
         let mut wkb = [0; 21];

@@ -26,6 +26,12 @@ pub fn integer(text: &[u8]) -> Result<i64, Malformed> {
     })
 }
 
+#[inline]
+pub fn unsigned(text: &[u8]) -> Result<u64, Malformed> {
+    require(text.first().is_some_and(u8::is_ascii_digit))?;
+    float(text)
+}
+
 /// The nearest `f32` or `f64`. Also reads the form of a decimal.
 #[inline]
 pub fn float<F: FromStr>(text: &[u8]) -> Result<F, Malformed> {

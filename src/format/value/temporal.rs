@@ -49,6 +49,20 @@ pub fn time(text: &[u8]) -> Result<Time, Malformed> {
     Reader::read_all(text, read_time)
 }
 
+/// MySQL's TIME, such as `-838:59:59.5`, in microseconds.
+#[inline]
+pub fn elapsed(text: &[u8]) -> Result<i64, Malformed> {
+    Reader::read_all(text, |reader| {
+        let sign = if reader.accept(b"-") { -1 } else { 1 };
+        let (hours, _) = reader.number(3)?;
+        reader.expect(b":")?;
+        let minute = reader.two_digits()?;
+        reader.expect(b":")?;
+        let rest = Time { hour: 0, minute, second: reader.two_digits()?, micros: reader.micros()? };
+        Ok(sign * (hours as i64 * 3600 * MICROS_PER_SECOND + rest.day_micros()))
+    })
+}
+
 pub fn zoned_time(text: &[u8]) -> Result<ZonedTime, Malformed> {
     Reader::read_all(text, |reader| Ok(ZonedTime { time: read_time(reader)?, offset_seconds: read_offset(reader)? }))
 }
@@ -107,7 +121,7 @@ impl Date {
     #[inline]
     fn with_era(self, reader: &mut Reader) -> Result<Self, Malformed> {
         let date = if reader.accept(b" BC") { Self { year: 1 - self.year, ..self } } else { self };
-        require((1..=12).contains(&date.month) && (1..=date.days_in_month()).contains(&date.day))?;
+        require(date.exists())?;
         Ok(date)
     }
 
@@ -115,6 +129,23 @@ impl Date {
     fn days_in_month(self) -> u8 {
         let leap_day = self.month == 2 && self.year % 4 == 0 && (self.year % 100 != 0 || self.year % 400 == 0);
         [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][usize::from(self.month) - 1] + u8::from(leap_day)
+    }
+
+    /// Whether the calendar has this day.
+    #[inline]
+    pub fn exists(self) -> bool {
+        (1..=12).contains(&self.month) && (1..=self.days_in_month()).contains(&self.day)
+    }
+
+    /// The inverse of [`Self::epoch_days`], for days since 1970.
+    #[inline]
+    pub fn from_epoch_days(days: u32) -> Self {
+        let (era, day_of_era) = ((days + 719_468) / 146_097, (days + 719_468) % 146_097);
+        let year_of_era = (day_of_era - day_of_era / 1460 + day_of_era / 36_524 - day_of_era / 146_096) / 365;
+        let day_of_year = day_of_era - (365 * year_of_era + year_of_era / 4 - year_of_era / 100);
+        let months = (5 * day_of_year + 2) / 153;
+        let (month, day) = ((months + 2) % 12 + 1, day_of_year - (153 * months + 2) / 5 + 1);
+        Self { year: (era * 400 + year_of_era + u32::from(month <= 2)) as i32, month: month as u8, day: day as u8 }
     }
 
     /// Days since 1970-01-01.
@@ -202,6 +233,8 @@ mod tests {
             for count in [random.i64(-2_440_588..=2_145_042_905), random.i64(-2_440_588..100_000)] {
                 assert_eq!(days(&print_date(count)), count);
             }
+            let count = random.u32(..100_000);
+            assert_eq!(Date::from_epoch_days(count).epoch_days(), i64::from(count));
         }
     }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use wakeline_actors::format::{Encoder, Format, Records, Undeliverable, WireSchema};
 use wakeline_actors::model::{Event, Table};
 
+use super::binlog::Either;
 use super::headers::Headers;
 use super::placeholder::Placeholders;
 use super::schemas::TableSchemas;
@@ -16,7 +17,7 @@ use super::{Options, SourceInfo, encoder, is_native, types};
 use crate::format::avro::binary::{self, Avro};
 use crate::format::avro::rows::RowWriter;
 use crate::format::avro::{Layout, NativeAvro, names};
-use crate::format::{rows, signature};
+use crate::format::rows;
 use source::SourceWriter;
 
 pub struct DebeziumAvro {
@@ -30,7 +31,7 @@ impl DebeziumAvro {
     pub fn new(options: Options, origin: SourceInfo) -> Self {
         let native = NativeAvro::new(&origin.name).without_id_headers();
         // The registry holds the schemas.
-        Self { options: Options { include_schema: false, ..options }, origin, native }
+        Self { options: Options { include_schema: false, is_mysql: origin.reads_binlog(), ..options }, origin, native }
     }
 
     fn layout(&self, table: &Table) -> Layout {
@@ -53,12 +54,12 @@ impl Format for DebeziumAvro {
             return self.native.encoder(table, ids);
         }
         let (schemas, writers): (Vec<_>, _) =
-            table.columns.iter().map(|column| types::map_type::<Avro>(&column.value_type, &self.options)).unzip();
+            table.columns.iter().map(|column| types::map_column::<Avro>(column, &self.options)).unzip();
         Box::new(DebeziumAvroEncoder {
             rows: RowWriter::new(table, &self.layout(table), writers, ids),
             placeholders: Placeholders::new::<Avro>(table, &schemas),
             headers: Headers::new(table, &self.options),
-            source: SourceWriter::new(table, &self.origin),
+            source: Either::new(table, &self.origin, SourceWriter::new),
             clock: Clock::default(),
             tombstones: self.options.tombstones,
         })
@@ -72,7 +73,7 @@ impl Format for DebeziumAvro {
         if is_native(table) {
             return self.native.key_signature(table);
         }
-        let spellings = signature::of_key(table, |value_type| types::spelling(value_type, &self.options));
+        let spellings = types::key_spellings(table, &self.options);
         self.layout(table).key_signature(&spellings)
     }
 
@@ -85,7 +86,7 @@ struct DebeziumAvroEncoder {
     rows: RowWriter,
     placeholders: Placeholders,
     headers: Headers,
-    source: SourceWriter,
+    source: Either<SourceWriter, Avro>,
     clock: Clock,
     tombstones: bool,
 }
@@ -98,12 +99,12 @@ impl DebeziumAvroEncoder {
         if let (b'm', Some(message)) = (op, event.after()) {
             binary::write_bytes(out, &[op]);
             source::write_millis(out, now_us);
-            self.source.write(out, event);
+            self.source.write(out, event, SourceWriter::write);
             return self.rows.write_row(out, message, |_| Ok(None));
         }
         self.rows.write_optional_row(out, event.before(), |_| Ok(None))?;
         self.rows.write_optional_row(out, event.after(), |column| self.placeholders.get(column))?;
-        self.source.write(out, event);
+        self.source.write(out, event, SourceWriter::write);
         binary::write_bytes(out, &[op]);
         out.extend_from_slice(self.clock.bytes(now_us, source::write_clock));
         Ok(())

@@ -1,0 +1,18 @@
+//! The keys of a MySQL or MariaDB source.
+
+use std::sync::Arc;
+
+use super::Common;
+use crate::config::keys::source::Source;
+use crate::config::parse::Mistake;
+use crate::source::Upstream;
+use crate::source::mysql::{Settings, Url};
+
+pub fn resolve(section: &Source, common: Common) -> Result<Arc<dyn Upstream>, Mistake> {
+    only_if!(section, false, "a postgres:// `url`": slot publication failover unchanged_toast replica_identity messages pacing);
+    let url = Url::parse(&section.url.get_ref().0, common.base);
+    let mut url = url.map_err(|reason| Mistake::at(&section.url, format!("`url` is not usable: {reason}")))?;
+    url.password = common.password.or(url.password);
+    url.password_command = common.password_command;
+    Ok(Arc::new(Settings { name: common.name.to_owned(), url, tables: common.tables }))
+}

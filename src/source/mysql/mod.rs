@@ -1,0 +1,119 @@
+//! The MySQL and MariaDB source: a replica's view of the row binlog, on MySQL 8.0 and MariaDB 10.11 and later.
+
+mod binlog;
+mod check;
+mod connect;
+mod gtid;
+mod mark;
+mod obstacles;
+mod schema;
+mod server;
+mod session;
+mod start;
+mod stream;
+mod tables;
+mod values;
+mod wire;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use wakeline_actors::Fault;
+use wakeline_actors::model::{Column, Table, TableName};
+use wakeline_actors::source::{Resume, Session, Source};
+
+pub use check::overview;
+pub use wire::Url;
+
+use self::mark::Files;
+use self::schema::describe::SYSTEM_DATABASES;
+use self::schema::history::is_shadow;
+use super::{Finding, TableSelection, Upstream};
+
+pub struct Settings {
+    /// The source's name in the config.
+    pub name: String,
+    pub url: Url,
+    pub tables: TableSelection,
+}
+
+impl Settings {
+    /// A migration's shadow table is captured only if `tables` names it without a wildcard.
+    fn wants(&self, table: &TableName) -> bool {
+        let is_in_reach = match self.tables.is_explicit() || self.url.database.is_empty() {
+            true => !SYSTEM_DATABASES.contains(&&*table.schema),
+            false => table.schema == self.url.database,
+        };
+        is_in_reach && self.tables.matches(table) && (!is_shadow(&table.name) || self.tables.names(table))
+    }
+}
+
+/// What the engine asks about outside a session.
+#[derive(Default)]
+struct Memory {
+    files: Mutex<Files>,
+    /// Each table's last few shapes, with the statements that made them.
+    statements: Mutex<HashMap<TableName, Vec<(Arc<Table>, String)>>>,
+}
+
+struct Mysql {
+    settings: Arc<Settings>,
+    memory: Arc<Memory>,
+}
+
+#[async_trait]
+impl Source for Mysql {
+    async fn connect(&self, resume: Resume) -> Result<Session, Fault> {
+        connect::connect(self, resume).await
+    }
+
+    fn widens(&self, from: &Column, to: &Column) -> bool {
+        schema::widens(from, to)
+    }
+
+    fn show_position(&self, position: u64) -> String {
+        self.memory.files.lock().show(position)
+    }
+
+    fn parse_position(&self, text: &str) -> Result<u64, Fault> {
+        mark::parse_position(text)
+    }
+
+    fn distance(&self, from: u64, to: u64) -> u64 {
+        self.memory.files.lock().distance(from, to)
+    }
+
+    fn moves_columns(&self) -> bool {
+        true
+    }
+
+    fn statement_behind(&self, table: &Table) -> Option<String> {
+        let statements = self.memory.statements.lock();
+        Some(statements.get(&table.name)?.iter().rfind(|(shape, _)| shape.same_shape(table))?.1.clone())
+    }
+}
+
+#[async_trait(?Send)]
+impl Upstream for Settings {
+    fn source(self: Arc<Self>) -> Arc<dyn Source> {
+        Arc::new(Mysql { settings: self, memory: Arc::default() })
+    }
+
+    fn connector(&self) -> &'static str {
+        self.url.scheme
+    }
+
+    fn database(&self) -> &str {
+        &self.url.database
+    }
+
+    fn address(&self) -> String {
+        self.url.without_secrets.clone()
+    }
+
+    async fn check(&self, reads_tables: bool, _has_state: bool) -> Result<Vec<Finding>, Fault> {
+        check::check(self, reads_tables).await
+    }
+}

@@ -1,0 +1,103 @@
+//! Reads of the tables themselves.
+
+mod floor;
+mod layout;
+mod plan;
+mod rows;
+mod seam;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use async_trait::async_trait;
+use wakeline_actors::Fault;
+use wakeline_actors::model::{Event, Table, TableName};
+use wakeline_actors::source::{Fetched, Plan, Seam, Selection, Tables, Visibility};
+
+pub use floor::{Floor, committing};
+pub use seam::take as take_seam;
+
+use self::floor::Before;
+use super::obstacles;
+use super::schema::describe::{Described, describe};
+use super::schema::statement::{Ddl, Statement};
+use super::schema::{Cursor, Definition, Dialect, alter};
+use super::session::Shared;
+
+pub struct Reads {
+    pub shared: Arc<Shared>,
+    pub in_first_seam: HashSet<TableName>,
+}
+
+/// As it is now. `None` if it is gone.
+async fn definition(shared: &Shared, table: &TableName) -> Result<Option<Definition>, Fault> {
+    match describe(&mut *shared.pool.get().await?, &shared.server, table).await? {
+        Described::Table(mut definition) => {
+            shared.captured.lock().get(table).cloned().flatten().inspect(|logged| definition.remember(logged));
+            Ok(Some(definition))
+        }
+        other => {
+            obstacles::refusal(&shared.settings, table, &other).map_or(Ok(None), |reason| Err(Fault::definite(reason)))
+        }
+    }
+}
+
+#[async_trait]
+impl Tables for Reads {
+    /// The reader yields whole rows or none.
+    async fn fetch(&self, events: &[Event<'_>], _max_bytes: usize) -> Result<Fetched, Fault> {
+        Ok(Fetched::Rows(vec![Vec::new(); events.len()]))
+    }
+
+    async fn log_end(&self) -> Result<u64, Fault> {
+        self.shared.log_end(&mut *self.shared.pool.get().await?).await
+    }
+
+    async fn seam(&self) -> Result<Arc<Seam>, Fault> {
+        let tables: Vec<_> = self.shared.captured.lock().keys().cloned().collect();
+        seam::take(&self.shared, &tables).await
+    }
+
+    async fn seam_for(&self, table: &TableName) -> Result<Arc<Seam>, Fault> {
+        seam::take(&self.shared, std::slice::from_ref(table)).await
+    }
+
+    fn is_in_first_seam(&self, table: &TableName) -> bool {
+        self.in_first_seam.contains(table)
+    }
+
+    async fn settle(
+        &self,
+        _table: &TableName,
+        waiting: &(dyn Fn(String) + Send + Sync),
+    ) -> Result<Arc<dyn Visibility>, Fault> {
+        Ok(Arc::new(Before(floor::reach(&self.shared, self.shared.read.load(Relaxed), waiting).await?)))
+    }
+
+    async fn preview(&self, table: &TableName, statements: &str) -> Result<(Arc<Table>, Arc<Table>), Fault> {
+        let now = definition(&self.shared, table).await?.ok_or_else(|| Fault::definite(format!("{table} is gone")))?;
+        let dialect = Dialect { database: table.schema.clone(), ..self.shared.server.dialect() };
+        let mut then = now.clone();
+        for statement in Statement::parse_all(statements, &dialect) {
+            then = match statement {
+                Some(Ddl::Alter { table: altered, rest }) if altered == *table => {
+                    alter(&then, Cursor(&rest), &dialect, None)
+                }
+                _ => Err("only ALTER TABLE and CREATE or DROP INDEX on this table can be judged"),
+            }
+            .map_err(|reason| {
+                Fault::definite(format!("cannot tell what the statements would make of {table}: {reason}"))
+            })?;
+        }
+        Ok((Arc::new(now.table(table)), Arc::new(then.table(table))))
+    }
+
+    async fn plan(&self, selection: &Selection, seam: Option<Arc<Seam>>) -> Result<Option<Arc<dyn Plan>>, Fault> {
+        let is_captured = self.shared.captured.lock().contains_key(&selection.table);
+        let Some(definition) = definition(&self.shared, &selection.table).await?.filter(|_| is_captured) else {
+            return Ok(None);
+        };
+        Ok(Some(Arc::new(plan::Snapshot::new(self.shared.clone(), selection, definition, seam).await?)))
+    }
+}

@@ -1,0 +1,105 @@
+//! A chunk's rows as they arrive, and the watch on whoever waits for it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use tokio::sync::OwnedMutexGuard;
+use wakeline_actors::Fault;
+use wakeline_actors::model::{Batch, Cell, RowId, Table, TableName};
+use wakeline_actors::source::Rows;
+
+use super::floor::end_view;
+use super::seam::View;
+use crate::source::mysql::session::Shared;
+use crate::source::mysql::values::Decoder;
+use crate::source::mysql::wire::{Error, Fields, Pooled, code, is_end, quote_table};
+
+const PROBE_INTERVAL: Duration = Duration::from_millis(200);
+
+pub struct ChunkRows {
+    table: Arc<Table>,
+    decoders: Arc<[Decoder]>,
+    connection: Option<Pooled>,
+    /// Gets the connection back at the end.
+    view: Option<OwnedMutexGuard<View>>,
+    zero_dates: metrics::Counter,
+}
+
+impl ChunkRows {
+    pub fn new(
+        shared: &Shared,
+        table: &Arc<Table>,
+        decoders: &Arc<[Decoder]>,
+        connection: Pooled,
+        view: Option<OwnedMutexGuard<View>>,
+    ) -> Box<Self> {
+        let zero_dates = shared.zero_dates.clone();
+        Box::new(Self {
+            table: table.clone(),
+            decoders: decoders.clone(),
+            connection: Some(connection),
+            view,
+            zero_dates,
+        })
+    }
+}
+
+#[async_trait]
+impl Rows for ChunkRows {
+    async fn next(&mut self, batch: &mut Batch, rows: &mut Vec<RowId>) -> Result<bool, Fault> {
+        let Some(connection) = &mut self.connection else { return Ok(false) };
+        while !batch.is_full() {
+            let Some(packet) = connection.buffered()? else {
+                connection.fill().await?;
+                continue;
+            };
+            if is_end(packet) {
+                connection.end_query();
+                match &mut self.view {
+                    Some(view) => view.connection = self.connection.take(),
+                    None => end_view(connection).await?,
+                }
+                return Ok(false);
+            }
+            let mut fields = Fields(packet);
+            rows.push(batch.begin_row());
+            for (decoder, column) in self.decoders.iter().zip(&self.table.columns) {
+                let Some(text) = fields.nullable().map_err(Error::from)? else {
+                    batch.push_cell(Cell::Null);
+                    continue;
+                };
+                let count = |has_value: &bool| {
+                    if !has_value {
+                        self.zero_dates.increment(1)
+                    }
+                };
+                batch.write_cell(|out| decoder.read_selected(out, text).inspect(count)).map_err(|cause| {
+                    Fault::definite(format!(
+                        "column {:?} of {} {}. Mend the value in the table",
+                        column.name, self.table.name, cause.0
+                    ))
+                })?;
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// Resolves once DDL waits for one of the tables. Every new reader then queues behind that, so a probe does too, which
+/// takes no privilege to find out.
+pub fn obstruction(shared: Arc<Shared>, tables: Vec<TableName>) -> BoxFuture<'static, ()> {
+    Box::pin(async move {
+        loop {
+            tokio::time::sleep(PROBE_INTERVAL).await;
+            let Ok(mut connection) = shared.pool.get().await else { continue };
+            for table in &tables {
+                let probe = connection.rows(&format!("SELECT 1 FROM {} LIMIT 0", quote_table(table))).await;
+                if probe.is_err_and(|error| error.is(&[code::LOCK_TIMEOUT])) {
+                    return;
+                }
+            }
+        }
+    })
+}

@@ -1,0 +1,159 @@
+//! Where to connect: `mysql://USER:PASSWORD@HOST:PORT/DATABASE?sslmode=…`. No error quotes it, as it may hold a password.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::secret_command::SecretCommand;
+use crate::source::postgres::{choice, url_pairs};
+use crate::source::tls::{SslMode, Tls};
+
+const PARAMETERS: [&str; 7] =
+    ["sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "socket", "connect_timeout"];
+/// What MySQL's own clients call them.
+const ALIASES: [(&str, &str); 4] =
+    [("ssl-mode", "sslmode"), ("ssl-ca", "sslrootcert"), ("ssl-cert", "sslcert"), ("ssl-key", "sslkey")];
+const SSL_MODES: [(&str, SslMode); 10] = [
+    ("disable", SslMode::Disable),
+    ("prefer", SslMode::Prefer),
+    ("require", SslMode::Require),
+    ("verify-ca", SslMode::VerifyCa),
+    ("verify-full", SslMode::VerifyFull),
+    ("DISABLED", SslMode::Disable),
+    ("PREFERRED", SslMode::Prefer),
+    ("REQUIRED", SslMode::Require),
+    ("VERIFY_CA", SslMode::VerifyCa),
+    ("VERIFY_IDENTITY", SslMode::VerifyFull),
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Host {
+    Tcp(String, u16),
+    Socket(PathBuf),
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(name, port) if name.contains(':') => write!(f, "[{name}]:{port}"),
+            Self::Tcp(name, port) => write!(f, "{name}:{port}"),
+            Self::Socket(path) => path.display().fmt(f),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Url {
+    /// `mysql` or `mariadb`. Either reads either server; it names the connector in Debezium's format.
+    pub scheme: &'static str,
+    pub hosts: Vec<Host>,
+    /// May be empty.
+    pub database: String,
+    pub user: String,
+    pub password: Option<String>,
+    /// Outranks `password`.
+    pub password_command: Option<SecretCommand>,
+    pub connect_timeout: Duration,
+    /// The same as text that is safe to write down.
+    pub without_secrets: String,
+    ssl_mode: SslMode,
+    ssl_root_cert: Option<PathBuf>,
+    ssl_cert: Option<PathBuf>,
+    ssl_key: Option<PathBuf>,
+    ssl_password: Option<String>,
+}
+
+fn split_scheme(text: &str) -> Option<(&'static str, &str)> {
+    let (given, rest) = text.trim().split_once("://")?;
+    Some((["mysql", "mariadb"].into_iter().find(|scheme| scheme.eq_ignore_ascii_case(given))?, rest))
+}
+
+impl Url {
+    pub fn is_one(text: &str) -> bool {
+        split_scheme(text).is_some()
+    }
+
+    /// Paths are taken relative to `base`.
+    pub fn parse(text: &str, base: &Path) -> Result<Self, String> {
+        let (scheme, rest) = split_scheme(text).ok_or("it must start with mysql:// or mariadb://")?;
+        let mut pairs = url_pairs(rest)?;
+        for (alias, key) in ALIASES {
+            pairs.remove(alias).map(|value| pairs.insert(key.to_owned(), value));
+        }
+        let [user, password, names, ports, database] =
+            ["user", "password", "host", "port", "dbname"].map(|key| pairs.remove(key).unwrap_or_default());
+        pairs.retain(|_, value| !value.is_empty());
+        if let Some(key) = pairs.keys().find(|key| !PARAMETERS.contains(&key.as_str())) {
+            // An unescaped password can spill into a key, so only a near miss is named.
+            let hint = crate::config::nearest(key, PARAMETERS.into_iter());
+            let named = hint.map_or("a parameter is unknown".into(), |hint| format!("did you mean `{hint}`?"));
+            return Err(format!("{named} (the parameters are {})", PARAMETERS.join(", ")));
+        } else if user.is_empty() {
+            return Err(format!("it names no user. Write it as {scheme}://USER@HOST/DATABASE"));
+        }
+        let host = |(name, port): (&str, &str)| {
+            let port = if port.is_empty() { Ok(3306) } else { port.parse() }.map_err(
+                |_| "the port is not a number up to 65535. In a URL, write a password's / ? @ % as %2F %3F %40 %25",
+            )?;
+            Ok(Host::Tcp(if name.is_empty() { "localhost" } else { name }.to_owned(), port))
+        };
+        let hosts = names.split(',').zip(ports.split(',')).map(host).collect::<Result<Vec<_>, String>>()?;
+        let path = |key: &str| pairs.get(key).map(|path| base.join(path));
+        let uses_system_roots = pairs.get("sslrootcert").is_some_and(|root| root == "system");
+        let seconds = pairs.get("connect_timeout").map_or(Ok(10), |text| text.parse::<u64>());
+        let seconds = seconds.map_err(|_| "`connect_timeout` must be a number of seconds")?.clamp(1, 3600);
+
+        const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+        let encode = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
+        let query = pairs.iter().filter(|(key, _)| *key != "sslpassword");
+        let query: Vec<_> = query.map(|(key, value)| format!("{key}={}", encode(value).replace("%2F", "/"))).collect();
+        let addresses = hosts.iter().map(Host::to_string).collect::<Vec<_>>().join(",");
+        let shown = format!("{scheme}://{}@{addresses}/{}?{}", encode(&user), encode(&database), query.join("&"));
+        let default_mode = if uses_system_roots { SslMode::VerifyFull } else { SslMode::Prefer };
+        Ok(Self {
+            scheme,
+            hosts: path("socket").map_or(hosts, |socket| vec![Host::Socket(socket)]),
+            database,
+            user,
+            password: Some(password).filter(|password| !password.is_empty()),
+            password_command: None,
+            connect_timeout: Duration::from_secs(seconds),
+            without_secrets: shown.trim_end_matches('?').to_owned(),
+            ssl_mode: choice(&pairs, "sslmode", &SSL_MODES)?.unwrap_or(default_mode),
+            ssl_root_cert: if uses_system_roots { Some("system".into()) } else { path("sslrootcert") },
+            ssl_cert: path("sslcert"),
+            ssl_key: path("sslkey"),
+            ssl_password: pairs.get("sslpassword").cloned(),
+        })
+    }
+
+    pub(super) fn tls(&self) -> Tls<'_> {
+        Tls {
+            mode: self.ssl_mode,
+            root_cert: self.ssl_root_cert.as_deref(),
+            cert: self.ssl_cert.as_deref(),
+            key: self.ssl_key.as_deref(),
+            password: self.ssl_password.as_deref(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_stay_out_of_what_is_shown() {
+        let parse = |text| Url::parse(text, Path::new("/etc"));
+        let url = parse("MariaDB://c%40dc:p%2Fw@a,[::1]:3307/my%20shop?ssl-mode=REQUIRED&sslpassword=hidden").unwrap();
+        assert_eq!(url.without_secrets, "mariadb://c%40dc@a:3306,[::1]:3307/my%20shop?sslmode=REQUIRED");
+        assert_eq!((url.password.as_deref(), url.ssl_mode), (Some("p/w"), SslMode::Require));
+        for text in
+            ["mysql://cdc:hidden/x@db/shop", "mysql://cdc:a?hidden=1@db", "mysql://db/shop", "mysql://u@h?hidden=1"]
+        {
+            assert!(!parse(text).err().unwrap().contains("hidden"), "{text}");
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! The MySQL and MariaDB sources.
+
+mod crashes;
+mod debezium_live;
+mod debezium_recorded;
+mod differential;
+mod harness;
+mod positions;
+mod schemas;
+mod setup;
+mod snapshots;
+mod transactions;
+mod values;
