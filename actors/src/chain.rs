@@ -246,7 +246,8 @@ async fn start(
         spec.initial_snapshot || decision.is_some_and(|decision| decision.action == GapPolicy::Resnapshot);
     // It would stay open for as long as the pause lasts.
     let wants_seam = may_snapshot && !slot.lasting.paused.load(SeqCst);
-    let resume = Resume { past_gap: decision.map(|decision| decision.from), wants_seam, ..stored };
+    let notebook = Some(crate::source::Notebook::new(&store, &spec.name));
+    let resume = Resume { past_gap: decision.map(|decision| decision.from), wants_seam, notebook, ..stored };
     let mut session = spec.source.connect(resume).await?;
 
     let gap = session.gap.take().zip(decision.map(|decision| decision.action));

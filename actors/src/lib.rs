@@ -10,6 +10,7 @@ mod fault;
 pub mod format;
 mod ledger;
 pub mod model;
+mod notebook;
 mod publisher;
 mod recovery;
 mod registry;

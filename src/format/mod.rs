@@ -4,7 +4,7 @@ pub mod avro;
 mod cells;
 pub mod debezium;
 mod encoding;
-mod iso8601;
+pub mod iso8601;
 pub mod json;
 pub mod native;
 mod rows;

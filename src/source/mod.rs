@@ -1,7 +1,9 @@
 //! The databases that wakeline reads.
 
+pub mod mysql;
 pub mod postgres;
 mod selection;
+mod tls;
 
 use std::sync::Arc;
 

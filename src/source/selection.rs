@@ -24,6 +24,11 @@ impl TableSelection {
         self.include.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.matches(&name))) && !self.excludes(table)
     }
 
+    /// Whether `tables` has this very name, rather than a glob that matches it.
+    pub fn names(&self, table: &TableName) -> bool {
+        self.include.iter().flatten().any(|glob| glob.pattern() == table.to_string())
+    }
+
     pub fn excludes(&self, table: &TableName) -> bool {
         self.exclude.iter().any(|glob| glob.matches(&table.to_string()))
     }

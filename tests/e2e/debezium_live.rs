@@ -147,7 +147,7 @@ fn escape_controls(header: &[u8]) -> Vec<u8> {
     header.iter().flat_map(escape).collect()
 }
 
-fn differences(path: &str, ours: &Value, theirs: &Value, found: &mut Vec<String>) {
+pub fn differences(path: &str, ours: &Value, theirs: &Value, found: &mut Vec<String>) {
     match (ours, theirs) {
         (Value::Object(a), Value::Object(b)) if a.keys().eq(b.keys()) && !a.contains_key("default") => {
             a.iter().for_each(|(name, ours)| differences(&format!("{path}/{name}"), ours, &b[name], found))

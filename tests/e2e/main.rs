@@ -19,6 +19,7 @@ mod kafka;
 mod managed;
 mod mistakes;
 mod monitoring;
+mod mysql;
 mod no_harm;
 mod outages;
 mod registry;

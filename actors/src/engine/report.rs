@@ -155,7 +155,7 @@ fn flow(chain: &Chain) -> FlowReport {
         read_position: Some(show(figures.read)),
         confirmed_position: Some(show(figures.confirmed)),
         log_end_position: Some(show(log_end)),
-        lag_bytes: log_end.saturating_sub(delivered),
+        lag_bytes: chain.spec.source.distance(delivered, log_end),
         lag_seconds: lag.as_secs_f64(),
         max_retained_log_bytes,
         buffered_bytes: buffered as u64,

@@ -167,8 +167,7 @@ fn schema_change(source: &str, stream: &Arc<Table>, step: &Step) -> Batch {
         Some(action.to_owned()),
         Some(if is_altered { "t" } else { "f" }.to_owned()),
         is_altered.then(|| crate::status::stale_rows_note(source, &table.name, &verdict.may_have_altered)),
-        // PostgreSQL's log does not carry the statement.
-        None,
+        version.statement.clone(),
     ];
     let mut batch = Batch::default();
     let row =

@@ -7,7 +7,7 @@ use std::time::Duration;
 use wakeline_services::{Debezium, Sandbox, WakelineProcess, free_port};
 
 use crate::debezium;
-use crate::options::Case;
+use crate::options::{Case, Options};
 use crate::rig::Rig;
 use crate::workload::{PUBLICATION, SLOT, TABLE, Workload};
 
@@ -52,7 +52,7 @@ impl<'a> Turn<'a> {
             Case::Bulk | Case::Oltp | Case::Remote => workload.create_slot_before_backlog(),
             Case::Latency => workload.create_slot_on_empty_table(),
             // A snapshot starts with making the slot.
-            Case::Snapshot => {}
+            _ => {}
         }
         let is_avro = match contender {
             Contender::AvroWakeline => true,
@@ -113,15 +113,7 @@ impl<'a> Turn<'a> {
             format = options.format,
             avro = avro.unwrap_or_default(),
         );
-        let process = WakelineProcess::start(&options.wakeline, &pipeline);
-        let pid = process.sandbox().running_pid().to_string();
-        eprintln!("{}: wakeline is process {pid}", self.case);
-        let profiler = options.profiler.as_ref().map(|command| {
-            let profiler = Sandbox::new("profiler");
-            profiler.spawn(Command::new("sh").arg("-c").arg(format!("exec {}", command.replace("{pid}", &pid))));
-            profiler
-        });
-        Running::Wakeline { process, profiler }
+        start_wakeline(options, self.case, &pipeline)
     }
 
     fn start_recvlogical(&self) -> Running {
@@ -134,6 +126,18 @@ impl<'a> Turn<'a> {
         sandbox.spawn(&mut command);
         Running::Recvlogical(sandbox)
     }
+}
+
+pub fn start_wakeline(options: &Options, case: Case, pipeline: &str) -> Running {
+        let process = WakelineProcess::start(&options.wakeline, pipeline);
+        let pid = process.sandbox().running_pid().to_string();
+        eprintln!("{case}: wakeline is process {pid}");
+        let profiler = options.profiler.as_ref().map(|command| {
+            let profiler = Sandbox::new("profiler");
+            profiler.spawn(Command::new("sh").arg("-c").arg(format!("exec {}", command.replace("{pid}", &pid))));
+            profiler
+        });
+        Running::Wakeline { process, profiler }
 }
 
 pub enum Running {

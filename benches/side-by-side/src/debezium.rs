@@ -1,9 +1,9 @@
 //! Debezium's tuning. `--debezium` and `--jvm` try other values.
 
-use wakeline_services::Debezium;
+use wakeline_services::{Debezium, DebeziumBuilder};
 
 use crate::contender::{SNAPSHOT_THREADS, Turn};
-use crate::options::Case;
+use crate::options::{Case, Options};
 use crate::workload::{PUBLICATION, SLOT, TABLE};
 
 type Settings = &'static [(&'static str, &'static str)];
@@ -40,18 +40,22 @@ const LATENCY: Settings = &[
 ];
 
 pub fn start(turn: &Turn) -> Debezium {
-    let options = turn.rig.options;
-    let tuning = if turn.case == Case::Latency { LATENCY } else { THROUGHPUT };
     let builder = Debezium::builder(&turn.rig.postgres, &turn.workload.database, &turn.rig.kafka)
-        .jvm_options(options.debezium_jvm.as_deref().unwrap_or(JVM))
         .connector("topic.prefix", &turn.topic_prefix)
         .connector("table.include.list", TABLE)
         .connector("slot.name", SLOT)
         .connector("publication.name", PUBLICATION)
-        .connector("snapshot.mode", if turn.case == Case::Snapshot { "initial" } else { "no_data" })
+        .connector("snapshot.mode", if turn.case == Case::Snapshot { "initial" } else { "no_data" });
+    tuned(builder, turn.rig.options, turn.case).start()
+}
+
+pub fn tuned(builder: DebeziumBuilder, options: &Options, case: Case) -> DebeziumBuilder {
+    let tuning = if case == Case::Latency { LATENCY } else { THROUGHPUT };
+    let builder = builder
+        .jvm_options(options.debezium_jvm.as_deref().unwrap_or(JVM))
         // Debezium splits a table among its threads.
         .connector("snapshot.max.threads", SNAPSHOT_THREADS);
     let overrides = options.debezium_overrides.iter().map(|(key, value)| (key.as_str(), value.as_str()));
     let settings = LIKE_FOR_LIKE.iter().chain(tuning).copied().chain(overrides);
-    settings.fold(builder, |builder, (key, value)| builder.connector(key, value)).start()
+    settings.fold(builder, |builder, (key, value)| builder.connector(key, value))
 }

@@ -6,9 +6,9 @@ use apache_avro::Schema;
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::types::Value;
 use serde::Deserialize;
-use wakeline_services::wait_until;
+use wakeline_services::{Kafka, wait_until};
 
-use crate::contender::Turn;
+use crate::contender::{Contender, Turn};
 
 pub const SECONDS_PER_DAY: f64 = 86_400.0;
 /// A zero and the schema's id.
@@ -92,16 +92,20 @@ pub fn time_of_day(timestamp: &str) -> f64 {
 
 /// Panics unless the topic holds each of the ids from 1 to `rows` once. Gives the mean size of a value in bytes.
 pub fn check_every_row_arrived(turn: &Turn, decoder: &Decoder, rows: u64) -> f64 {
+    check_topic(&turn.rig.kafka, &turn.topic(), turn.contender, decoder, rows)
+}
+
+pub fn check_topic(kafka: &Kafka, topic: &str, contender: Contender, decoder: &Decoder, rows: u64) -> f64 {
     let mut arrivals = vec![0u32; rows as usize];
     let mut value_bytes = 0;
-    turn.rig.kafka.scan(&turn.topic(), |record| {
+    kafka.scan(topic, |record| {
         let id = decoder.order(record.value.as_deref()).id;
-        assert!((1..=rows).contains(&id), "{} delivered row {id}, which was never written", turn.contender);
+        assert!((1..=rows).contains(&id), "{contender} delivered row {id}, which was never written");
         arrivals[id as usize - 1] += 1;
         value_bytes += record.value.map_or(0, |value| value.len());
     });
     if let Some((id, count)) = (1..).zip(arrivals).find(|&(_, count)| count != 1) {
-        panic!("{} delivered row {id} {count} times", turn.contender);
+        panic!("{contender} delivered row {id} {count} times");
     }
     value_bytes as f64 / rows as f64
 }

@@ -6,6 +6,7 @@ mod delayed_link;
 mod delivery;
 mod environment;
 mod latency;
+mod mysql;
 mod options;
 mod report;
 mod rig;
@@ -36,7 +37,11 @@ fn main() -> ExitCode {
     };
 
     let mut report = Report::default();
-    let (remote, local): (Vec<Case>, _) = options.cases.iter().partition(|&&case| case == Case::Remote);
+    let (of_mysql, others): (Vec<Case>, Vec<_>) = options.cases.iter().partition(|case| case.is_mysql());
+    if !of_mysql.is_empty() {
+        mysql::run(&options, &of_mysql, &mut report);
+    }
+    let (remote, local): (Vec<Case>, _) = others.iter().partition(|&&case| case == Case::Remote);
     if !local.is_empty() {
         let rig = Rig::start(&options, None);
         local.into_iter().for_each(|case| run_case(&rig, case, &mut report));

@@ -15,6 +15,7 @@ Cases (default: all)
   latency    commit to consumer for 100,000 one-row transactions at 5,000 a second, after 300,000 to warm up
   snapshot   copy a table of 2,000,000 rows with two threads
   remote     bulk with a 20 ms round trip to the database, with and without paced reading (needs root)
+  mysql-bulk, mysql-snapshot   bulk and snapshot from MySQL, in JSON
 
 Options
   --rows N              rows in each case
@@ -36,14 +37,20 @@ pub enum Case {
     Latency,
     Snapshot,
     Remote,
+    MysqlBulk,
+    MysqlSnapshot,
 }
 
-const CASES: [Case; 5] = [Case::Bulk, Case::Oltp, Case::Latency, Case::Snapshot, Case::Remote];
+const CASES: [Case; 7] = [Case::Bulk, Case::Oltp, Case::Latency, Case::Snapshot, Case::Remote, Case::MysqlBulk, Case::MysqlSnapshot];
 
 impl Case {
+    pub fn is_mysql(self) -> bool {
+        matches!(self, Self::MysqlBulk | Self::MysqlSnapshot)
+    }
+
     pub fn full_size(self) -> u64 {
         match self {
-            Self::Bulk | Self::Snapshot | Self::Remote => 2_000_000,
+            Self::Bulk | Self::Snapshot | Self::Remote | Self::MysqlBulk | Self::MysqlSnapshot => 2_000_000,
             Self::Oltp => 500_000,
             Self::Latency => 100_000,
         }
@@ -58,6 +65,8 @@ impl fmt::Display for Case {
             Self::Latency => "latency",
             Self::Snapshot => "snapshot",
             Self::Remote => "remote",
+            Self::MysqlBulk => "mysql-bulk",
+            Self::MysqlSnapshot => "mysql-snapshot",
         })
     }
 }
@@ -122,7 +131,7 @@ impl Options {
                 vec![Contender::Wakeline, Contender::AvroWakeline, Contender::Debezium, Contender::Recvlogical]
             }
             Case::Bulk | Case::Oltp => vec![Contender::Wakeline, Contender::Debezium, Contender::Recvlogical],
-            Case::Latency | Case::Snapshot => vec![Contender::Wakeline, Contender::Debezium],
+            Case::Latency | Case::Snapshot | Case::MysqlBulk | Case::MysqlSnapshot => vec![Contender::Wakeline, Contender::Debezium],
             Case::Remote => vec![Contender::Wakeline, Contender::UnpacedWakeline],
         };
         contenders.retain(|&contender| self.includes(contender));

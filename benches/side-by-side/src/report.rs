@@ -34,6 +34,12 @@ const TARGETS: &[(Case, Metric, Contender, Contender, f64)] = &[
     (Case::Snapshot, Metric::Rate, Contender::Wakeline, Contender::Debezium, 6.0),
     (Case::Snapshot, Metric::PeakRss, Contender::Wakeline, Contender::Debezium, 0.1),
     (Case::Bulk, Metric::Rate, Contender::AvroWakeline, Contender::Wakeline, 1.0),
+    (Case::MysqlBulk, Metric::Rate, Contender::Wakeline, Contender::Debezium, 6.0),
+    (Case::MysqlBulk, Metric::Cpu, Contender::Wakeline, Contender::Debezium, 0.1),
+    (Case::MysqlBulk, Metric::PeakRss, Contender::Wakeline, Contender::Debezium, 0.1),
+    (Case::MysqlSnapshot, Metric::Rate, Contender::Wakeline, Contender::Debezium, 6.0),
+    (Case::MysqlSnapshot, Metric::Cpu, Contender::Wakeline, Contender::Debezium, 0.1),
+    (Case::MysqlSnapshot, Metric::PeakRss, Contender::Wakeline, Contender::Debezium, 0.1),
     // Pacing must cost nothing, and equal runs differ by about this much.
     (Case::Remote, Metric::Rate, Contender::Wakeline, Contender::UnpacedWakeline, 0.95),
 ];

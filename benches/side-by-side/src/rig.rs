@@ -31,24 +31,33 @@ impl<'a> Rig<'a> {
             .setting("checkpoint_timeout", "1d")
             .setting("autovacuum", "off")
             .start();
-        let kafka = Kafka::builder().jvm_options("-Xms1g -Xmx1g -XX:+UseG1GC -XX:MaxGCPauseMillis=20").start();
-        warm_up(&kafka);
+        let kafka = start_kafka();
         Self { options, postgres, kafka, database_host: link.map_or(Ipv4Addr::LOCALHOST, DelayedLink::far_end) }
     }
 
     /// Lets the broker finish the compiling and cleaning that earlier work has caused.
     pub fn wait_until_broker_rests(&self) {
-        let cpu_seconds = || ProcessUsage::of(self.kafka.pid()).cpu_seconds;
-        wait_until("the broker rests", Duration::from_secs(120), || {
-            let before = cpu_seconds();
-            std::thread::sleep(Duration::from_millis(500));
-            (cpu_seconds() - before < 0.1).then_some(())
-        });
+        wait_until_it_rests(&self.kafka);
     }
 
     pub fn database_url(&self, database: &str) -> String {
         self.postgres.url(database).replacen("127.0.0.1", &self.database_host.to_string(), 1)
     }
+}
+
+pub fn start_kafka() -> Kafka {
+        let kafka = Kafka::builder().jvm_options("-Xms1g -Xmx1g -XX:+UseG1GC -XX:MaxGCPauseMillis=20").start();
+        warm_up(&kafka);
+kafka
+}
+
+pub fn wait_until_it_rests(kafka: &Kafka) {
+        let cpu_seconds = || ProcessUsage::of(kafka.pid()).cpu_seconds;
+        wait_until("the broker rests", Duration::from_secs(120), || {
+            let before = cpu_seconds();
+            std::thread::sleep(Duration::from_millis(500));
+            (cpu_seconds() - before < 0.1).then_some(())
+        });
 }
 
 /// Otherwise the first contender would pay for the broker's just-in-time compilation.

@@ -26,22 +26,25 @@ pub fn measure(turn: &Turn, rows: u64) -> Figures {
     };
 
     let running = turn.start();
-    let first = sample_when(running.sandbox(), 1, delivered);
-    assert!(first.rows < rows, "{} was too quick to be timed: give it more rows", turn.contender);
-    let last = sample_when(running.sandbox(), rows, delivered);
+    let mut figures = time(running.sandbox(), turn.contender, rows, delivered);
     let decoder = Decoder::of(turn);
     running.stop();
-
-    let timed_rows = (rows - first.rows) as f64;
-    let mut figures = Figures::from([
-        (Metric::Rate, timed_rows / (last.time - first.time).as_secs_f64()),
-        (Metric::Cpu, (last.usage.cpu_seconds - first.usage.cpu_seconds) / timed_rows * 1e6),
-        (Metric::PeakRss, last.usage.peak_rss_bytes as f64 / 1e6),
-    ]);
     if uses_kafka {
         figures.insert(Metric::ValueSize, check_every_row_arrived(turn, &decoder, rows));
     }
     figures
+}
+
+pub fn time(process: &Sandbox, contender: Contender, rows: u64, delivered: impl Fn() -> u64) -> Figures {
+    let first = sample_when(process, 1, &delivered);
+    assert!(first.rows < rows, "{contender} was too quick to be timed: give it more rows");
+    let last = sample_when(process, rows, &delivered);
+    let timed_rows = (rows - first.rows) as f64;
+    Figures::from([
+        (Metric::Rate, timed_rows / (last.time - first.time).as_secs_f64()),
+        (Metric::Cpu, (last.usage.cpu_seconds - first.usage.cpu_seconds) / timed_rows * 1e6),
+        (Metric::PeakRss, last.usage.peak_rss_bytes as f64 / 1e6),
+    ])
 }
 
 fn sample_when(process: &Sandbox, goal: u64, delivered: impl Fn() -> u64) -> Sample {

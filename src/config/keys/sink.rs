@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use crate::config::values::{Choice, CommaList, Dotted, Size};
-use crate::format::debezium::{Binary, Decimals, Times};
+use crate::format::debezium::{BigintUnsigned, Binary, Decimals, Times};
 
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(documented::DocumentedFieldsOpt))]
@@ -79,6 +79,9 @@ pub struct Sink {
     pub times: Option<Spanned<Choice<Times>>>,
     /// Debezium format. Likewise.
     pub binary: Option<Spanned<Choice<Binary>>>,
+    /// Debezium format. Or `precise`, which carries a `BIGINT UNSIGNED` above 2^63-1 under a schema.
+    /// Default: `"long"`
+    pub bigint_unsigned: Option<Spanned<Choice<BigintUnsigned>>>,
     /// Debezium format. Whether a delete is followed by a tombstone.
     /// Default: `true`
     pub tombstones: Option<Spanned<bool>>,

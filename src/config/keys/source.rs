@@ -14,7 +14,7 @@ use crate::config::values::{Choice, CommandLine, Secret, Size};
 #[cfg_attr(test, derive(documented::DocumentedFieldsOpt))]
 #[serde(deny_unknown_fields)]
 pub struct Source {
-    /// A [connection string](postgres.md#connection-strings).
+    /// A [connection string](postgres.md#connection-strings), or a [`mysql://` or `mariadb://` URL](mysql.md#the-url).
     /// Default: required
     pub url: Spanned<Secret>,
     /// Overrides the URL's.

@@ -127,7 +127,7 @@ fn resolve(name: &Spanned<String>, section: &keys::Sink, source: &str, base: &Pa
     let (kind, is_debezium) = (section.r#type.0, section.format.0 == FormatName::Debezium);
     only_if!(section, kind == SinkKind::File, "type = \"file\"": path);
     only_if!(section, kind == SinkKind::Kafka, "type = \"kafka\"": brokers partitions replication_factor topic_config compression max_record_size properties oauth_token_command backpressure);
-    only_if!(section, is_debezium, "format = \"debezium\"": include_schema decimals times binary tombstones);
+    only_if!(section, is_debezium, "format = \"debezium\"": include_schema decimals times binary bigint_unsigned tombstones);
     let avro = section.encoding.as_ref().filter(|encoding| encoding.get_ref().0 == Encoding::Avro);
     if let Some(avro) = avro.filter(|_| kind != SinkKind::Kafka) {
         return Err(Mistake::at(avro, "encoding = \"avro\" applies only with type = \"kafka\""));
@@ -156,6 +156,8 @@ fn resolve(name: &Spanned<String>, section: &keys::Sink, source: &str, base: &Pa
         times: value(&section.times).unwrap_or_default().0,
         binary: value(&section.binary).unwrap_or_default().0,
         tombstones: value(&section.tombstones).unwrap_or(true),
+        bigint_unsigned: value(&section.bigint_unsigned).unwrap_or_default().0,
+        ..Default::default()
     });
     let (topic_prefix, topics) =
         (value(&section.topic_prefix).unwrap_or(source.to_owned()), value(&section.topics).unwrap_or_default().0);

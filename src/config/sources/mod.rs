@@ -1,5 +1,6 @@
 //! A `[sources.NAME]` section: what all kinds of source share, and what the engine is given for it.
 
+mod mysql;
 mod postgres;
 
 use std::collections::BTreeMap;
@@ -124,7 +125,10 @@ fn resolve_one(name: &str, section: &Source, base: &Path) -> Result<SourceConfig
         tables: tables(section)?,
         skip_operations: skip_operations.clone(),
     };
-    let upstream = postgres::resolve(section, common)?;
+    let upstream = match &section.url.get_ref().0 {
+        url if crate::source::mysql::Url::is_one(url) => mysql::resolve(section, common)?,
+        _ => postgres::resolve(section, common)?,
+    };
 
     let mut rules: Vec<_> =
         section.table_compatibility.iter().map(|(glob, choice)| (glob.get_ref().as_str(), choice.0)).collect();

@@ -150,7 +150,10 @@ impl Ending {
             let text = &mut self.text;
             text.truncate(self.constant_length);
             let id = (transaction_id != 0).then_some(transaction_id);
-            E::optional(text, id, |text, id| E::plain_string(text, |text| json::write_integer(text, id)));
+            match transaction.place.as_ref().and_then(|place| place.global_id.as_deref()) {
+                Some(global_id) => E::optional(text, Some(global_id.as_bytes()), E::string),
+                None => E::optional(text, id, |text, id| E::plain_string(text, |text| json::write_integer(text, id))),
+            }
             E::punctuation(text, r#","commitTimestamp":"#);
             E::integer(text, commit_time_us.div_euclid(1000));
             E::punctuation(text, "}");

@@ -50,12 +50,14 @@ impl Settings {
     }
 }
 
+type MadeBy = (Arc<Table>, String);
+
 /// What the engine asks about outside a session.
 #[derive(Default)]
 struct Memory {
     files: Mutex<Files>,
     /// Each table's last few shapes, with the statements that made them.
-    statements: Mutex<HashMap<TableName, Vec<(Arc<Table>, String)>>>,
+    statements: Mutex<HashMap<TableName, Vec<MadeBy>>>,
 }
 
 struct Mysql {

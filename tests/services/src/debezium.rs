@@ -1,8 +1,8 @@
 use crate::java::{self, Properties};
 use crate::wait::PATIENCE;
-use crate::{Kafka, Postgres, Sandbox, free_port, installed};
+use crate::{Kafka, Mysql, Postgres, Sandbox, free_port, installed};
 
-/// Kafka Connect in standalone mode, running Debezium's PostgreSQL connector.
+/// Kafka Connect in standalone mode, running Debezium's PostgreSQL or MySQL connector.
 pub struct Debezium {
     sandbox: Sandbox,
 }
@@ -13,20 +13,40 @@ pub struct DebeziumBuilder {
     connector: Properties,
     worker: Properties,
     jvm_options: String,
+    jars: &'static str,
 }
 
 impl Debezium {
     pub fn builder(postgres: &Postgres, database: &str, kafka: &Kafka) -> DebeziumBuilder {
         let mut connector = Properties::default();
         connector
-            .set("name", "debezium")
             .set("connector.class", "io.debezium.connector.postgresql.PostgresConnector")
             .set("plugin.name", "pgoutput")
             .set("database.hostname", "127.0.0.1")
             .set("database.port", postgres.port())
             .set("database.user", Postgres::USER)
             .set("database.password", Postgres::PASSWORD)
-            .set("database.dbname", database)
+            .set("database.dbname", database);
+        Self::with(connector, "debezium-postgres", kafka)
+    }
+
+    pub fn for_mysql(mysql: &Mysql, database: &str, kafka: &Kafka) -> DebeziumBuilder {
+        let mut connector = Properties::default();
+        connector
+            .set("connector.class", "io.debezium.connector.mysql.MySqlConnector")
+            .set("database.hostname", "127.0.0.1")
+            .set("database.port", mysql.port())
+            .set("database.user", "root")
+            .set("database.server.id", free_port())
+            .set("database.include.list", database)
+            .set("include.schema.changes", false)
+            .set("schema.history.internal", "io.debezium.relational.history.MemorySchemaHistory");
+        Self::with(connector, "debezium-mysql", kafka)
+    }
+
+    fn with(mut connector: Properties, jars: &'static str, kafka: &Kafka) -> DebeziumBuilder {
+        connector
+            .set("name", "debezium")
             .set("topic.prefix", "cdc")
             .set("topic.creation.default.partitions", 1)
             .set("topic.creation.default.replication.factor", 1);
@@ -40,7 +60,7 @@ impl Debezium {
             worker.set(converter, "org.apache.kafka.connect.json.JsonConverter");
             worker.set(&format!("{converter}.schemas.enable"), false);
         }
-        DebeziumBuilder { connector, worker, jvm_options: java::QUICK_START.to_owned() }
+        DebeziumBuilder { connector, worker, jvm_options: java::QUICK_START.to_owned(), jars }
     }
 
     pub fn version() -> String {
@@ -65,7 +85,7 @@ impl Debezium {
             if log.contains("Task is being killed") {
                 self.sandbox.fail("the connector's task failed");
             }
-            log.contains("Processing messages").then_some(())
+            (log.contains("Processing messages") || log.contains("Connected to binlog")).then_some(())
         });
     }
 
@@ -102,7 +122,7 @@ impl DebeziumBuilder {
         let sandbox = Sandbox::new("debezium");
         let main_class = "org.apache.kafka.connect.cli.ConnectStandalone";
         sandbox.spawn(
-            java::command(&["connect", "debezium-postgres"], &self.jvm_options, main_class)
+            java::command(&["connect", self.jars], &self.jvm_options, main_class)
                 .current_dir(sandbox.folder())
                 .arg(sandbox.write("worker.properties", self.worker.text()))
                 .arg(sandbox.write("connector.properties", self.connector.text())),

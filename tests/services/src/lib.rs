@@ -8,6 +8,7 @@ mod debezium;
 mod installed;
 mod java;
 mod kafka;
+mod mysql;
 mod port;
 mod postgres;
 mod proxy;
@@ -17,6 +18,7 @@ mod usage;
 mod wait;
 mod wakeline;
 
+pub use self::mysql::{Flavor, Mysql};
 pub use self::postgres::{PgVersion, Postgres, PostgresBuilder};
 pub use certificates::Certificates;
 pub use debezium::{Debezium, DebeziumBuilder};

@@ -26,7 +26,8 @@ pub struct Catalog {
     refused: BTreeMap<TableName, String>,
     /// For each table with a gap, where the log ended when that was reported. A snapshot after it covers all that.
     reported: HashMap<TableName, u64>,
-    told: Option<(Vec<CapturedTable>, Vec<(TableName, String)>)>,
+    /// Without its gaps and memo.
+    told: Option<Survey>,
 }
 
 impl Catalog {
@@ -123,12 +124,11 @@ impl Catalog {
             }
         }
         tables.sort_by_key(|(since, _)| *since);
-        let found = (tables.into_iter().map(|(_, table)| table).collect(), refused);
+        let found = Survey { tables: tables.into_iter().map(|(_, table)| table).collect(), refused, ..Survey::default() };
         (self.memo.captured, *self.shared.captured.lock()) = (captured, definitions);
         if gaps.is_empty() && self.told.as_ref() == Some(&found) {
             return None;
         }
-        let (tables, refused) = self.told.insert(found).clone();
-        Some(Survey { tables, refused, gaps, memo: to_json(&self.memo), ..Survey::default() })
+        Some(Survey { gaps, memo: to_json(&self.memo), ..self.told.insert(found).clone() })
     }
 }

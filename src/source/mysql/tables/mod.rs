@@ -78,18 +78,19 @@ impl Tables for Reads {
     async fn preview(&self, table: &TableName, statements: &str) -> Result<(Arc<Table>, Arc<Table>), Fault> {
         let now = definition(&self.shared, table).await?.ok_or_else(|| Fault::definite(format!("{table} is gone")))?;
         let dialect = Dialect { database: table.schema.clone(), ..self.shared.server.dialect() };
-        let mut then = now.clone();
-        for statement in Statement::parse_all(statements, &dialect) {
-            then = match statement {
-                Some(Ddl::Alter { table: altered, rest }) if altered == *table => {
-                    alter(&then, Cursor(&rest), &dialect, None)
+        let unknown = |reason| Fault::definite(format!("cannot tell what the statements would make of {table}: {reason}"));
+        let all = Statement::parse_all(statements, &dialect).into_iter().flatten();
+        let mut then = None;
+        for statement in all.filter(|statement| statement.subjects(&dialect).contains(table)) {
+            let is_in_place = statement.subjects(&dialect).iter().all(|subject| subject == table);
+            then = Some(match statement {
+                Ddl::Alter { rest, .. } if is_in_place => {
+                    alter(then.as_ref().unwrap_or(&now), Cursor(&rest), &dialect, None).map_err(unknown)?
                 }
-                _ => Err("only ALTER TABLE and CREATE or DROP INDEX on this table can be judged"),
-            }
-            .map_err(|reason| {
-                Fault::definite(format!("cannot tell what the statements would make of {table}: {reason}"))
-            })?;
+                _ => return Err(unknown("only ALTER TABLE can be judged, and these create, rename or drop it")),
+            });
         }
+        let then = then.ok_or_else(|| unknown("none of them alters it"))?;
         Ok((Arc::new(now.table(table)), Arc::new(then.table(table))))
     }
 

@@ -10,19 +10,10 @@ use std::time::Duration;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::secret_command::SecretCommand;
+pub use crate::source::tls::SslMode;
 
 const KEYS: &str = "host hostaddr port dbname user password options application_name connect_timeout client_encoding \
                     sslmode sslrootcert sslcert sslkey sslpassword channel_binding target_session_attrs";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum SslMode {
-    Disable,
-    Allow,
-    Prefer,
-    Require,
-    VerifyCa,
-    VerifyFull,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChannelBinding {
@@ -190,7 +181,7 @@ fn pairs(text: &str) -> Result<Pairs, String> {
     Ok(pairs)
 }
 
-fn choice<T: Copy>(pairs: &Pairs, key: &str, choices: &[(&str, T)]) -> Result<Option<T>, String> {
+pub fn choice<T: Copy>(pairs: &Pairs, key: &str, choices: &[(&str, T)]) -> Result<Option<T>, String> {
     let Some(value) = pairs.get(key) else { return Ok(None) };
     let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value)).map(|(_, choice)| Some(*choice));
     chosen.ok_or_else(|| {
@@ -219,7 +210,7 @@ fn hosts(pairs: &Pairs) -> Result<Vec<Host>, String> {
     (0..count).map(host).collect()
 }
 
-fn url_pairs(url: &str) -> Result<Pairs, String> {
+pub fn url_pairs(url: &str) -> Result<Pairs, String> {
     let decode = |text: &str| match percent_decode_str(text).decode_utf8() {
         Ok(decoded) if !decoded.contains('\0') => Ok(decoded.into_owned()),
         _ => Err("a % escape in it is not UTF-8 text. Write a literal % as %25".to_owned()),

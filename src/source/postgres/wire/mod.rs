@@ -17,7 +17,7 @@ use postgres_protocol::IsNull;
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
-pub use conninfo::{ConnInfo, Host, SslMode};
+pub use conninfo::{ConnInfo, Host, SslMode, choice, url_pairs};
 pub use error::{Error, code};
 pub use frames::{Fields, Frames};
 pub use pool::{Pool, Pooled};

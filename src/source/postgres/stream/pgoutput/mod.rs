@@ -208,7 +208,7 @@ impl Decoder {
                     commit_time_us,
                     previous_end: self.previous_end,
                     origin,
-                    synthetic: false,
+                    ..Transaction::default()
                 };
                 return Ok(Some(Need::Commit { transaction, end, shapes: all_shapes }));
             }
