@@ -5,7 +5,7 @@ mod cells;
 pub mod debezium;
 mod encoding;
 pub mod feldera;
-mod iso8601;
+pub mod iso8601;
 pub mod json;
 pub mod labelled;
 pub mod layout;

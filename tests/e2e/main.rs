@@ -20,6 +20,7 @@ mod kafka;
 mod managed;
 mod mistakes;
 mod monitoring;
+mod mysql;
 mod nats;
 mod no_harm;
 mod outages;

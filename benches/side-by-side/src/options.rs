@@ -16,6 +16,7 @@ Cases (default: all)
   snapshot   copy a table of 2,000,000 rows with two threads
   remote     bulk with a 20 ms round trip to the database, with and without paced reading (needs root)
   sinks      bulk into `wakeline tail`, NATS JetStream and a webhook, beside bare clients of the same servers
+  mysql-bulk, mysql-snapshot   bulk and snapshot from MySQL, in JSON
 
 Options
   --rows N              rows in each case
@@ -38,14 +39,20 @@ pub enum Case {
     Snapshot,
     Remote,
     Sinks,
+    MysqlBulk,
+    MysqlSnapshot,
 }
 
-const CASES: [Case; 6] = [Case::Bulk, Case::Oltp, Case::Latency, Case::Snapshot, Case::Remote, Case::Sinks];
+const CASES: [Case; 8] = [Case::Bulk, Case::Oltp, Case::Latency, Case::Snapshot, Case::Remote, Case::Sinks, Case::MysqlBulk, Case::MysqlSnapshot];
 
 impl Case {
+    pub fn is_mysql(self) -> bool {
+        matches!(self, Self::MysqlBulk | Self::MysqlSnapshot)
+    }
+
     pub fn full_size(self) -> u64 {
         match self {
-            Self::Bulk | Self::Snapshot | Self::Remote | Self::Sinks => 2_000_000,
+            Self::Bulk | Self::Snapshot | Self::Remote | Self::Sinks | Self::MysqlBulk | Self::MysqlSnapshot => 2_000_000,
             Self::Oltp => 500_000,
             Self::Latency => 100_000,
         }
@@ -61,6 +68,8 @@ impl fmt::Display for Case {
             Self::Snapshot => "snapshot",
             Self::Remote => "remote",
             Self::Sinks => "sinks",
+            Self::MysqlBulk => "mysql-bulk",
+            Self::MysqlSnapshot => "mysql-snapshot",
         })
     }
 }
@@ -125,7 +134,7 @@ impl Options {
                 vec![Contender::Wakeline, Contender::AvroWakeline, Contender::Debezium, Contender::Recvlogical]
             }
             Case::Bulk | Case::Oltp => vec![Contender::Wakeline, Contender::Debezium, Contender::Recvlogical],
-            Case::Latency | Case::Snapshot => vec![Contender::Wakeline, Contender::Debezium],
+            Case::Latency | Case::Snapshot | Case::MysqlBulk | Case::MysqlSnapshot => vec![Contender::Wakeline, Contender::Debezium],
             Case::Sinks => vec![Contender::Wakeline],
             Case::Remote => vec![Contender::Wakeline, Contender::UnpacedWakeline],
         };

@@ -10,6 +10,7 @@ mod http;
 mod installed;
 mod java;
 mod kafka;
+mod mysql;
 mod nats;
 mod port;
 mod postgres;
@@ -20,6 +21,7 @@ mod usage;
 mod wait;
 mod wakeline;
 
+pub use self::mysql::{Flavor, Mysql};
 pub use self::postgres::{PgVersion, Postgres, PostgresBuilder};
 pub use certificates::Certificates;
 pub use debezium::{Debezium, DebeziumBuilder};
