@@ -14,7 +14,7 @@ use crate::config::values::{Choice, CommandLine, Secret, Size};
 #[cfg_attr(test, derive(documented::DocumentedFieldsOpt))]
 #[serde(deny_unknown_fields)]
 pub struct Source {
-    /// A [connection string](postgres.md#connection-strings).
+    /// A [connection string](postgres.md#connection-strings), or `amp://host:port` (`amps://` for TLS) for [Amp](amp.md).
     /// Default: required
     pub url: Spanned<Secret>,
     /// Overrides the URL's.
@@ -33,17 +33,15 @@ pub struct Source {
     pub exclude_tables: Vec<Spanned<String>>,
     /// Sends each table's existing rows to each sink that has not had them. Or `never`.
     /// Default: `"initial"`
-    #[serde(default)]
-    pub snapshot: Choice<Snapshot>,
+    pub snapshot: Option<Spanned<Choice<Snapshot>>>,
     /// Connections that read at once, within and across tables. At most 64.
     /// Default: `2`
     pub snapshot_threads: Option<Spanned<NonZeroU16>>,
     /// Rows a second, over all threads.
-    pub snapshot_rate: Option<NonZeroU64>,
+    pub snapshot_rate: Option<Spanned<NonZeroU64>>,
     /// Or `resnapshot`, `continue`. See [gaps](postgres.md#gaps).
     /// Default: `"halt"`
-    #[serde(default)]
-    pub on_gap: Choice<GapPolicy>,
+    pub on_gap: Option<Spanned<Choice<GapPolicy>>>,
     /// Or `forward`, `full`, `none`. See [schema versions](schemas.md#compatibility).
     /// Default: `"backward"`
     #[serde(default)]
@@ -85,6 +83,24 @@ pub struct Source {
     /// PostgreSQL. `off` disables [paced reading](architecture.md#speed).
     /// Default: `"auto"`
     pub pacing: Option<Spanned<Choice<Pacing>>>,
+
+    /// Amp. The streaming SQL. It cannot change while the source has state, nor can `table` or `key`.
+    /// Default: required
+    pub query: Option<Spanned<String>>,
+    /// Amp. The name that the query's rows go by, as `name` or `schema.name`.
+    /// Default: required
+    pub table: Option<Spanned<String>>,
+    /// Amp. The columns that tell its rows apart.
+    /// Default: none
+    pub key: Option<Spanned<Vec<String>>>,
+    /// Amp. A bearer token.
+    pub token: Option<Spanned<Secret>>,
+    /// Amp. A [reorganisation](amp.md#reorganisations) of up to this many blocks can be undone.
+    /// Default: `128`
+    pub retention: Option<Spanned<u64>>,
+    /// Amp. The authorities to trust for `amps://`, as PEM.
+    /// Default: the system's
+    pub ca_file: Option<Spanned<PathBuf>>,
 }
 
 choices! {

@@ -1,5 +1,7 @@
 //! A `[sources.NAME]` section: what all kinds of source share, and what the engine is given for it.
 
+#[cfg(feature = "amp")]
+mod amp;
 mod postgres;
 
 use std::collections::BTreeMap;
@@ -79,7 +81,11 @@ struct Common<'a> {
     skip_operations: Vec<Operation>,
 }
 
-pub fn resolve(sections: &BTreeMap<Spanned<String>, Source>, base: &Path) -> Result<Vec<SourceConfig>, Mistake> {
+pub fn resolve(
+    sections: &BTreeMap<Spanned<String>, Source>,
+    base: &Path,
+    state_dir: &Path,
+) -> Result<Vec<SourceConfig>, Mistake> {
     if sections.is_empty() {
         return Err(Mistake::anywhere(
             "there is no source. Add a [sources.NAME] section with a `url`; `wakeline init URL` prints one",
@@ -88,7 +94,7 @@ pub fn resolve(sections: &BTreeMap<Spanned<String>, Source>, base: &Path) -> Res
     let mut sources: Vec<SourceConfig> = Vec::new();
     for (name, section) in sections {
         check_name(name)?;
-        let source = resolve_one(name.get_ref(), section, base)?;
+        let source = resolve_one(name.get_ref(), section, base, state_dir)?;
         let place = source.upstream.claim().map(|claim| claim.place);
         let shares = |other: &&SourceConfig| other.upstream.claim().map(|claim| claim.place) == place;
         if let Some((place, other)) = place.as_ref().zip(sources.iter().find(shares)) {
@@ -102,7 +108,12 @@ pub fn resolve(sections: &BTreeMap<Spanned<String>, Source>, base: &Path) -> Res
     Ok(sources)
 }
 
-fn resolve_one(name: &str, section: &Source, base: &Path) -> Result<SourceConfig, Mistake> {
+fn resolve_one(name: &str, section: &Source, base: &Path, state_dir: &Path) -> Result<SourceConfig, Mistake> {
+    let scheme = section.url.get_ref().0.trim().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+    let is_amp = matches!(scheme.as_deref(), Some("amp" | "amps"));
+    only_if!(section, is_amp, "an amp:// or amps:// `url`": query table key token retention ca_file);
+    only_if!(section, !is_amp, "a database as the source": password password_file password_command tables snapshot
+        snapshot_threads snapshot_rate slot publication failover unchanged_toast replica_identity messages pacing);
     if let Some(threads) =
         section.snapshot_threads.as_ref().filter(|threads| threads.get_ref().get() > MAX_SNAPSHOT_THREADS)
     {
@@ -124,7 +135,7 @@ fn resolve_one(name: &str, section: &Source, base: &Path) -> Result<SourceConfig
         tables: tables(section)?,
         skip_operations: skip_operations.clone(),
     };
-    let upstream = postgres::resolve(section, common)?;
+    let upstream = if is_amp { amp::resolve(section, common, state_dir)? } else { postgres::resolve(section, common)? };
 
     let mut rules: Vec<_> =
         section.table_compatibility.iter().map(|(glob, choice)| (glob.get_ref().as_str(), choice.0)).collect();
@@ -135,15 +146,24 @@ fn resolve_one(name: &str, section: &Source, base: &Path) -> Result<SourceConfig
         upstream,
         compatibility: rules.into_iter().map(|(glob, compatibility)| (WildMatch::new(glob), compatibility)).collect(),
         on_incompatible: section.on_incompatible.0,
-        initial_snapshot: section.snapshot.0 == Snapshot::Initial,
+        initial_snapshot: !is_amp && value(&section.snapshot).unwrap_or_default().0 == Snapshot::Initial,
         snapshot_threads: value(&section.snapshot_threads).map_or(2, |threads| threads.get().into()),
-        snapshot_rate: section.snapshot_rate.map(Into::into),
-        on_gap: section.on_gap.0,
+        snapshot_rate: value(&section.snapshot_rate).map(Into::into),
+        on_gap: value(&section.on_gap).unwrap_or_default().0,
         max_retained_log: section.max_retained_log.map_or(4096 * MIB, |size| size.0),
-        fetch_unchanged: value(&section.unchanged_toast).unwrap_or_default().0 == UnchangedToast::Fetch,
+        fetch_unchanged: !is_amp && value(&section.unchanged_toast).unwrap_or_default().0 == UnchangedToast::Fetch,
         skip_operations,
         sinks: Vec::new(),
     })
+}
+
+#[cfg(not(feature = "amp"))]
+mod amp {
+    use super::*;
+
+    pub fn resolve(section: &Source, _: Common, _: &Path) -> Result<Arc<dyn Upstream>, Mistake> {
+        Err(Mistake::at(&section.url, "this wakeline was built without Amp. Build it with the Cargo feature `amp`"))
+    }
 }
 
 fn tables(section: &Source) -> Result<TableSelection, Mistake> {

@@ -1,0 +1,60 @@
+//! The connection, and messages that the chain would not produce.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use serde_json::{Value, json};
+use wakeline::amp::*;
+use wakeline_services::Proxy;
+use wakeline_services::amp::Amp;
+
+use super::consumer::{next, query};
+
+/// A block's hash is its number, over and over.
+fn blocks(start: u8, end: u8, is_complete: bool) -> Value {
+    let [hash, prev_hash] = [end, start - 1].map(|number| BlockHash([number; 32]));
+    let range =
+        json!({ "network": "n", "numbers": { "start": start, "end": end }, "hash": hash, "prev_hash": prev_hash });
+    json!({ "ranges": [range], "ranges_complete": is_complete })
+}
+
+#[tokio::test]
+async fn odd_messages_lose_and_double_no_row() {
+    let amp = Amp::start();
+    for (script, expected) in [
+        (vec![(0, blocks(5, 6, false)), (2, blocks(5, 6, true))], "alive, 2 rows, watermark"),
+        (vec![(0, blocks(5, 6, true)), (0, blocks(5, 6, true)), (1, blocks(5, 6, false))], "watermark, reorg, 1 rows"),
+        (vec![(1, blocks(5, 6, false)), (3, blocks(6, 7, false))], "1 rows, reorg, 3 rows"),
+        (
+            vec![(0, blocks(5, 6, true)), (1, blocks(8, 8, false))],
+            "watermark, block 8 of \"n\" came where block 7 was due",
+        ),
+        (vec![(1, json!({ "ranges": [] }))], "rows came without their block ranges"),
+        (vec![(1, json!({ "ranges": [{ "hash": "0x1" }] }))], "a message cannot be read"),
+    ] {
+        amp.set(|behaviour| behaviour.script = Some(script));
+        let shown = query(&amp).protocol(&[]).await.unwrap().map(|event| match event {
+            Ok(ProtocolEvent::Data { batch, .. }) => format!("{} rows", batch.num_rows()),
+            Ok(ProtocolEvent::KeepAlive { .. }) => "alive".into(),
+            Ok(ProtocolEvent::Reorg { .. }) => "reorg".into(),
+            Ok(ProtocolEvent::Watermark { .. }) => "watermark".into(),
+            Err(Error::Protocol(violation)) => violation.to_string().split(':').next().unwrap().into(),
+            other => panic!("{other:?}"),
+        });
+        assert_eq!(shown.collect::<Vec<_>>().await.join(", "), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_has_frozen_is_told_from_one_that_waits_for_a_block() {
+    let amp = Amp::start();
+    amp.mine(&[0]);
+    let proxy = Proxy::start(amp.port());
+    let client = Client::new(&format!("amp://127.0.0.1:{}", proxy.port())).unwrap();
+    let mut stream = client.ping_interval(Duration::from_secs(1)).query(super::SQL).protocol(&[]).await.unwrap();
+    while !matches!(next(&mut stream).await.unwrap(), ProtocolEvent::Watermark { .. }) {}
+    assert!(tokio::time::timeout(Duration::from_millis(2500), stream.next()).await.is_err());
+    proxy.stall();
+    let error = next(&mut stream).await.unwrap_err();
+    assert!(matches!(error, Error::Connection(_)) && error.is_transient(), "{error:?}");
+}
