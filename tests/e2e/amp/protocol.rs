@@ -46,6 +46,30 @@ async fn odd_messages_lose_and_double_no_row() {
 }
 
 #[tokio::test]
+async fn a_fork_of_one_network_within_an_open_microbatch_takes_back_the_rows_of_both() {
+    let both = |first: (u8, u8), second: (u8, u8), is_complete| {
+        let (mut metadata, mut other) = (blocks(first.0, first.1, is_complete), blocks(second.0, second.1, false));
+        other["ranges"][0]["network"] = "m".into();
+        metadata["ranges"].as_array_mut().unwrap().push(other["ranges"][0].take());
+        metadata
+    };
+    let amp = Amp::start();
+    let script = vec![
+        (1, both((5, 5), (50, 50), true)),
+        (1, both((6, 6), (51, 52), true)),
+        (1, both((7, 7), (53, 53), false)),
+        (1, both((8, 8), (52, 54), false)),
+    ];
+    amp.set(|behaviour| behaviour.script = Some(script));
+    let mut stream = query(&amp).transactional(MemoryStateStore::default()).await.unwrap();
+    let (event, _) = next(&mut stream.by_ref().skip(5)).await.unwrap();
+    let cause = Cause::Reorg(vec![Invalidation { network: "m".into(), numbers: 52..=54 }]);
+    let TransactionEvent::Undo(undo) = event else { panic!("{event:?} is no undo") };
+    assert_eq!(undo, Undo { id: 5, cause, invalidate: vec![2..=4] });
+    assert_eq!(stream.progress().watermark().iter().map(BlockRange::end).collect::<Vec<_>>(), [5, 50]);
+}
+
+#[tokio::test]
 async fn a_server_that_has_frozen_is_told_from_one_that_waits_for_a_block() {
     let amp = Amp::start();
     amp.mine(&[0]);
