@@ -47,6 +47,7 @@ pub struct Query {
     pub(super) sql: String,
     pub(super) retention: u64,
     pub(super) first_id: Id,
+    pub(super) merge_bytes: usize,
 }
 
 /// Flight SQL's `CommandStatementQuery`.
@@ -127,7 +128,13 @@ impl Client {
     }
 
     pub fn query(&self, sql: &str) -> Query {
-        Query { client: self.clone(), sql: sql.trim().to_owned(), retention: DEFAULT_RETENTION, first_id: 0 }
+        Query {
+            client: self.clone(),
+            sql: sql.trim().to_owned(),
+            retention: DEFAULT_RETENTION,
+            first_id: 0,
+            merge_bytes: 0,
+        }
     }
 
     /// Plans the query. Returns its schema in Arrow IPC, and its messages, which are asked for when first polled.
@@ -215,6 +222,12 @@ impl Query {
     /// A reorganisation of up to this many blocks can always be undone.
     pub fn retention(self, blocks: u64) -> Self {
         Self { retention: blocks, ..self }
+    }
+
+    /// Joins the batches of a microbatch that have already arrived, up to about this size, and never waits for more.
+    /// Each batch costs a durable write, so this is much faster where they are small. It is off by default.
+    pub fn merge_up_to(self, bytes: usize) -> Self {
+        Self { merge_bytes: bytes, ..self }
     }
 
     /// Where the ids start when the state is empty, if not at 0. It keeps a new stream's ids apart from an old one's.

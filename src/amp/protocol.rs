@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use arrow_flight::decode::{DecodedPayload, FlightDataDecoder};
+use arrow_flight::decode::{DecodedFlightData, DecodedPayload, FlightDataDecoder};
 use arrow_flight::error::FlightError;
 use arrow_schema::{Schema, SchemaRef};
+use arrow_select::concat::concat_batches;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{FutureExt, StreamExt};
 use serde::Deserialize;
 
 use super::{BlockRange, Client, Error, Invalidation, Query, Violation, range, stream_of};
@@ -58,7 +59,9 @@ impl Query {
             messages,
             previous: resume.to_vec(),
             is_complete: true,
+            merge_bytes: self.merge_bytes,
             ready: VecDeque::new(),
+            ending: None,
         };
         let events =
             stream::try_unfold(reader, async |mut reader| Ok(reader.next().await?.map(|event| (event, reader))));
@@ -83,22 +86,65 @@ struct Reader {
     previous: Vec<BlockRange>,
     /// Whether the watermark of `previous` has come.
     is_complete: bool,
+    merge_bytes: usize,
     ready: VecDeque<ProtocolEvent>,
+    /// What comes behind the events that are ready.
+    ending: Option<Result<(), Error>>,
 }
 
 impl Reader {
     async fn next(&mut self) -> Result<Option<ProtocolEvent>, Error> {
-        while self.ready.is_empty() {
-            let message = self.messages.try_next().await.map_err(|error| match error {
-                FlightError::Tonic(status) => self.client.failure(&status),
-                other => Violation::Malformed(other.to_string()).into(),
-            })?;
-            let Some(message) = message else { break };
-            if let DecodedPayload::RecordBatch(batch) = message.payload {
-                self.take(batch, read_metadata(&message.inner.app_metadata)?)?;
+        while self.ready.is_empty() && self.ending.is_none() {
+            let message = self.messages.next().await;
+            let mut bytes = self.accept(message);
+            while bytes < self.merge_bytes
+                && self.ending.is_none()
+                && let Some(message) = self.messages.next().now_or_never()
+            {
+                bytes += self.accept(message);
             }
         }
-        Ok(self.ready.pop_front())
+        self.merge();
+        match self.ready.pop_front() {
+            None => self.ending.clone().transpose().map(|_| None),
+            event => Ok(event),
+        }
+    }
+
+    /// Returns the message's size.
+    fn accept(&mut self, message: Option<Result<DecodedFlightData, FlightError>>) -> usize {
+        match message {
+            Some(Ok(DecodedFlightData { inner, payload })) => {
+                if let DecodedPayload::RecordBatch(batch) = payload {
+                    let taken = read_metadata(&inner.app_metadata).and_then(|metadata| self.take(batch, metadata));
+                    self.ending = taken.err().map(|violation| Err(violation.into()));
+                }
+                return inner.data_header.len() + inner.data_body.len();
+            }
+            Some(Err(FlightError::Tonic(status))) => self.ending = Some(Err(self.client.failure(&status))),
+            Some(Err(other)) => self.ending = Some(Err(Violation::Malformed(other.to_string()).into())),
+            None => self.ending = Some(Ok(())),
+        }
+        0
+    }
+
+    /// Joins the batches at the front that belong to one microbatch.
+    fn merge(&mut self) {
+        let Some(ProtocolEvent::Data { batch: first, ranges }) = self.ready.front() else { return };
+        let batches = self.ready.iter().map_while(|event| match event {
+            ProtocolEvent::Data { batch, ranges: own } if own == ranges && batch.schema_ref() == first.schema_ref() => {
+                Some(batch)
+            }
+            _ => None,
+        });
+        let (batches, ranges): (Vec<_>, _) = (batches.collect(), ranges.clone());
+        // They stay apart if their dictionaries together have more values than the keys can count.
+        if batches.len() > 1
+            && let Ok(batch) = concat_batches(first.schema_ref(), batches.iter().copied())
+        {
+            self.ready.drain(..batches.len());
+            self.ready.push_front(ProtocolEvent::Data { batch, ranges });
+        }
     }
 
     fn take(&mut self, batch: RecordBatch, Metadata { ranges, ranges_complete }: Metadata) -> Result<(), Violation> {

@@ -114,7 +114,11 @@ impl AmpLog {
             }
         }
         if current.operation == Operation::Delete {
-            tracing::info!(source = link.settings.name, rows = current.rows, "deleting rows that were taken back");
+            tracing::info!(
+                source = link.settings.name,
+                rows = current.rows,
+                "rows are taken back, after a fork or a restart"
+            );
         }
         self.through = Position::before_commit(id + 1);
         link.passed(current.commit, current.bytes + self.batch.bytes() as u64).await?;

@@ -31,6 +31,8 @@ use crate::amp::{Client, Error, Head, RocksStore, StateStore, blocking};
 
 pub const NO_SNAPSHOTS: &str = "an Amp source has no snapshots. To send all its rows again, use `wakeline drop`";
 
+const MERGE_BYTES: usize = 512 << 10;
+
 pub struct Settings {
     /// The source's name in the config.
     pub name: String,
@@ -116,7 +118,7 @@ impl Source for Amp {
         let start = head.map_or(now_us().unsigned_abs(), |head| head.committed());
         let gap = gap(&resume, start)?;
         let query = settings.client.query(&settings.query).retention(settings.retention).first_id(start);
-        let stream = query.cdc(store.state(), store.batches()).await.map_err(fault)?;
+        let stream = query.merge_up_to(MERGE_BYTES).cdc(store.state(), store.batches()).await.map_err(fault)?;
         table::describe(settings, stream.schema())?;
 
         let captured = CapturedTable { name: settings.table.clone(), identity: String::new(), missed_changes: false };
@@ -157,7 +159,7 @@ impl Source for Amp {
     }
 }
 
-/// A sink that was out of the config for a while has a cursor before events that are committed and gone.
+/// If the engine's state is older than the stream's, a cursor lies before events that are committed and gone.
 fn gap(resume: &Resume, start: u64) -> Result<Option<String>, Fault> {
     let Some(position) = resume.position.filter(|&position| position < start) else { return Ok(None) };
     let reason = format!("a sink stands at event {position}, and the stream has gone on to {start} without it");

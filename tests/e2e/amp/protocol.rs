@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use serde_json::{Value, json};
 use wakeline::amp::*;
 use wakeline_services::Proxy;
-use wakeline_services::amp::Amp;
+use wakeline_services::amp::{Amp, logs_in};
 
 use super::consumer::{next, query};
 
@@ -67,6 +67,26 @@ async fn a_fork_of_one_network_within_an_open_microbatch_takes_back_the_rows_of_
     let TransactionEvent::Undo(undo) = event else { panic!("{event:?} is no undo") };
     assert_eq!(undo, Undo { id: 5, cause, invalidate: vec![2..=4] });
     assert_eq!(stream.progress().watermark().iter().map(BlockRange::end).collect::<Vec<_>>(), [5, 50]);
+}
+
+#[tokio::test]
+async fn small_batches_that_wait_are_joined_within_their_microbatch() {
+    let amp = Amp::start();
+    amp.set(|behaviour| behaviour.microbatch_blocks = 70);
+    amp.mine(&[1; 200]);
+    let mut stream = query(&amp).merge_up_to(1 << 20).protocol(&[]).await.unwrap();
+    let (mut rows, mut batches) = (Vec::new(), 0);
+    while rows.len() < 200 {
+        if let ProtocolEvent::Data { batch, ranges } = next(&mut stream).await.unwrap() {
+            assert!(logs_in(&batch).iter().all(|log| ranges[0].numbers.contains(&log.block_num)));
+            rows.extend(logs_in(&batch));
+            batches += 1;
+            // A slow consumer, behind which they queue up.
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+    assert_eq!(rows, amp.canonical());
+    assert!(batches < 100, "{batches}");
 }
 
 #[tokio::test]

@@ -39,7 +39,7 @@ async fn play(seed: u64) {
     // A server that has forgotten its orphans makes a fork look a microbatch deeper than it is.
     let forgets = seed % 2 == 1;
     amp.set(|behaviour| behaviour.remembers_orphans = !forgets);
-    let mut consumer = Consumer::new(query(&amp).retention(DEEPEST_FORK as u64));
+    let mut consumer = Consumer::new(query(&amp).retention(DEEPEST_FORK as u64).merge_up_to(seed as usize % 3 * 4096));
     for _life in 0..12 {
         consumer.gauges.fuse.store(random.usize(..30), SeqCst);
         consumer.gauges.fails_late.store(random.bool(), SeqCst);

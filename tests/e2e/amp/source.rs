@@ -1,6 +1,7 @@
 //! The built binary with an Amp source.
 
 use std::io::Read;
+use std::process::Command;
 use std::time::Duration;
 
 use serde_json::json;
@@ -97,6 +98,25 @@ fn a_delete_that_a_kill_interrupts_goes_on_under_the_same_ids() {
 }
 
 #[test]
+fn the_manuals_config_repeats_nothing_through_a_reload_and_a_pause() {
+    let amp = Amp::start();
+    amp.mine(&[1]);
+    let page = include_str!("../../../docs/amp.md").split("```toml").nth(1).unwrap().split("```").next().unwrap();
+    let text =
+        page.replace("amp://localhost:1602", &amp.url()).replace("sources.eth", "sources.db") + Service::FILE_SINK;
+    let service = Service::start(&text);
+    wait_until_settled(&service, &amp);
+    service.configure(&text.replace("# retention = 128", "retention = 500"));
+    assert_contains(&service.cli(&["reload"]).expect(0).stderr, "retention");
+    service.cli(&["pause", "db"]).expect(0);
+    amp.fork(1, &[1]);
+    service.cli(&["resume", "db"]).expect(0);
+    assert_eq!(outline(&wait_for_chain(&service, &amp)), "+100 -100 +100");
+    assert_eq!(amp.cursors()[..2], [None, Some(100)]);
+    assert!(!service.sandbox.log().contains("WARN"), "{}", service.sandbox.log());
+}
+
+#[test]
 fn a_silent_server_is_no_stall_and_a_backlog_ends_at_a_block_that_is_new() {
     let amp = Amp::start();
     let service =
@@ -153,16 +173,17 @@ fn old_state_refuses_another_query_table_or_key_and_the_loss_of_its_stores() {
 }
 
 #[test]
-fn a_sink_that_was_away_has_a_gap() {
+fn cursors_from_an_old_backup_are_a_gap() {
     let (amp, service) = started(&[1], "");
     service.stop();
-    service.configure(&config(&amp, "").replace("sinks.file", "sinks.other"));
+    let shell = |script| wakeline_services::run(Command::new("sh").args(["-c", script]).current_dir(service.path("")));
+    shell("cp -r state backup && rm -r backup/amp");
     amp.mine(&[1]);
     service.spawn();
     wait_until_settled(&service, &amp);
     service.stop();
 
-    service.configure(&config(&amp, ""));
+    shell("mv state/amp backup && rm -r state && mv backup state");
     service.spawn();
     assert_contains(&service.wait_for_halt_at_gap(), "without it");
     assert_contains(&service.cli(&["recover", "db", "--resnapshot"]).stderr, "no snapshots");
