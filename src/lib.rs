@@ -1,6 +1,8 @@
 //! Everything of wakeline that touches the outside. The engine is the `wakeline-actors` crate.
 
 pub mod admin;
+#[cfg(feature = "amp")]
+pub mod amp;
 pub mod cli;
 pub mod config;
 pub mod format;

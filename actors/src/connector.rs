@@ -72,6 +72,10 @@ async fn read(chain: Arc<Chain>, mut log: Box<dyn Log>, stopped: Arc<AtomicBool>
             let _ = probe.step(timeout(GAUGE_INTERVAL, credits.room())).await;
             continue;
         }
+        if log.needs_disk() && !chain.has_disk_room() {
+            probe.step(sleep(GAUGE_INTERVAL)).await;
+            continue;
+        }
         probe.set_state("running");
         let mut bytes = 0;
         let began = Instant::now();

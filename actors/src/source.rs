@@ -21,6 +21,16 @@ pub trait Source: Send + Sync {
     fn show_position(&self, position: u64) -> String;
 
     fn parse_position(&self, text: &str) -> Result<u64, Fault>;
+
+    /// Overrides [`Session::log_end`], for a source that learns it only by reading. `None` until then.
+    fn backlog_end(&self, log_end: u64) -> Option<u64> {
+        Some(log_end)
+    }
+
+    /// Why it cannot take snapshots, if it cannot.
+    fn refuses_snapshots(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -65,6 +75,11 @@ pub trait Log: Send {
     /// What has arrived, about one batch of it. Returns within a few seconds, and empty only if the source is silent.
     /// It is not called while there is no credit, which may last for hours.
     async fn read(&mut self) -> Result<Vec<LogItem>, Fault>;
+
+    /// Whether reading writes rows to the state folder, and so must stop when its disk is nearly full.
+    fn needs_disk(&self) -> bool {
+        false
+    }
 }
 
 pub enum LogItem {

@@ -73,6 +73,7 @@ const CATALOGUE: &[(&str, &str, &str)] = &[
         "The age of the first message that it has not consumed",
     ),
     ("paused_for_consumers", "source sink", "1 while that lag pauses delivery"),
+    ("amp_block", "source network", "The last block that an Amp source has read"),
     ("left_behind_slots", "", "Slots that were used, and that the config no longer names"),
     ("reloads_total", "outcome", "Reloads that were `applied` or `refused`"),
     ("last_reload_refused", "", "1 if the file on disk was refused, so that the next start would fail too"),

@@ -98,7 +98,8 @@ impl Config {
 
     fn from_text(text: &str, base: &Path, environment: Environment) -> Result<Self, Mistake> {
         let (file, table) = parse::parse(text, environment)?;
-        let mut sources = sources::resolve(&file.sources, base)?;
+        let state_dir = base.join(file.state_dir.clone().unwrap_or("state".into()));
+        let mut sources = sources::resolve(&file.sources, base, &state_dir)?;
         sinks::attach(&file.sinks, &mut sources, base)?;
         if let Some(budget) =
             file.memory_budget.as_ref().filter(|budget| budget.get_ref().0 < MIB * sources.len() as u64)
@@ -110,7 +111,7 @@ impl Config {
         sources.iter().for_each(|source| shown["sources"][&source.name]["url"] = source.upstream.address().into());
         let seconds = |time: Option<values::Time>, default| time.map_or(Duration::from_secs(default), |time| time.0);
         Ok(Self {
-            state_dir: base.join(file.state_dir.unwrap_or("state".into())),
+            state_dir,
             store: StoreLimits {
                 memory_budget: file.memory_budget.map_or(64 * MIB, |size| size.get_ref().0) as usize,
                 min_free_bytes: file.min_free_disk.map_or(256 * MIB, |size| size.0),

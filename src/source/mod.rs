@@ -1,5 +1,7 @@
 //! The databases that wakeline reads.
 
+#[cfg(feature = "amp")]
+pub mod amp;
 pub mod postgres;
 mod selection;
 

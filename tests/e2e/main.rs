@@ -3,6 +3,8 @@
 mod harness;
 
 mod admin;
+#[cfg(feature = "amp")]
+mod amp;
 mod avro;
 mod avro_recorded;
 mod backpressure;

@@ -48,12 +48,13 @@ impl SourceHandle {
     /// Whether all that was committed before it connected, and every snapshot, is delivered or held.
     pub fn has_caught_up(&self) -> bool {
         let Some(chain) = self.chain() else { return false };
+        let Some(end) = chain.spec.source.backlog_end(chain.log_end_at_start) else { return false };
         let figures = chain.live.lock();
         let is_stuck = |sink: usize, queue: &Queue| matches!(queue, Queue::Held(table) if figures.holds.contains_key(&(sink, table.clone())));
-        figures.read >= chain.log_end_at_start
+        figures.read >= end
             && figures.snapshots.is_empty()
             && chain.sinks.iter().enumerate().all(|(index, sink)| {
-                sink.ledger.position().commit >= chain.log_end_at_start
+                sink.ledger.position().commit >= end
                     && !sink.ledger.has_synthetic()
                     && sink.spool.totals().keys().all(|queue| is_stuck(index, queue))
             })
@@ -73,6 +74,9 @@ impl SourceHandle {
             ));
         }
         let chain = self.running()?;
+        if let Some(reason) = chain.spec.source.refuses_snapshots() {
+            return Err(Refusal(reason.into()));
+        }
         let captured = chain.live.lock().tables.clone();
         let find = |name: &String| find_table(&captured, name, "captured");
         let tables =

@@ -152,6 +152,11 @@ pub struct DecimalSize {
     pub scale: i16,
 }
 
+impl DecimalSize {
+    /// Holds every [`ValueType::UInt64`], for a format that has no unsigned integer.
+    pub const UINT64: Self = Self { precision: 20, scale: 0 };
+}
+
 /// What a column's cells hold. A cell is UTF-8 text, in the form that each variant shows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ValueType {
@@ -219,4 +224,5 @@ pub enum ValueType {
         element: Box<ValueType>,
         delimiter: u8,
     },
+    UInt64,
 }

@@ -21,6 +21,8 @@ pub enum Contender {
     UnpacedWakeline,
     Debezium,
     Recvlogical,
+    DeletingWakeline,
+    FlightClient,
 }
 
 impl fmt::Display for Contender {
@@ -31,6 +33,8 @@ impl fmt::Display for Contender {
             Self::UnpacedWakeline => "wakeline with pacing off",
             Self::Debezium => "Debezium",
             Self::Recvlogical => "pg_recvlogical",
+            Self::DeletingWakeline => "wakeline deleting",
+            Self::FlightClient => "a bare Flight client",
         })
     }
 }
@@ -52,12 +56,12 @@ impl<'a> Turn<'a> {
             Case::Bulk | Case::Oltp | Case::Remote => workload.create_slot_before_backlog(),
             Case::Latency => workload.create_slot_on_empty_table(),
             // A snapshot starts with making the slot.
-            Case::Snapshot => {}
+            Case::Snapshot | Case::Amp => {}
         }
         let is_avro = match contender {
             Contender::AvroWakeline => true,
             Contender::Wakeline | Contender::UnpacedWakeline => rig.options.encoding == "avro",
-            Contender::Debezium | Contender::Recvlogical => false,
+            _ => false,
         };
         let registry = is_avro.then(|| format!("127.0.0.1:{}", free_port()));
         let turn = Self { rig, workload, case, contender, topic_prefix: case.to_string(), registry };
@@ -75,6 +79,7 @@ impl<'a> Turn<'a> {
             Contender::Wakeline | Contender::AvroWakeline | Contender::UnpacedWakeline => self.start_wakeline(),
             Contender::Debezium => Running::Debezium(debezium::start(self)),
             Contender::Recvlogical => self.start_recvlogical(),
+            Contender::DeletingWakeline | Contender::FlightClient => unreachable!("the amp case takes no turns"),
         }
     }
 

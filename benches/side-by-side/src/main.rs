@@ -1,5 +1,6 @@
 //! `make bench`: wakeline, Debezium and `pg_recvlogical` take turns at the same work on the same servers.
 
+mod amp;
 mod contender;
 mod debezium;
 mod delayed_link;
@@ -36,7 +37,8 @@ fn main() -> ExitCode {
     };
 
     let mut report = Report::default();
-    let (remote, local): (Vec<Case>, _) = options.cases.iter().partition(|&&case| case == Case::Remote);
+    let (remote, local): (Vec<Case>, _) =
+        options.cases.iter().filter(|&&case| case != Case::Amp).partition(|&&case| case == Case::Remote);
     if !local.is_empty() {
         let rig = Rig::start(&options, None);
         local.into_iter().for_each(|case| run_case(&rig, case, &mut report));
@@ -52,6 +54,9 @@ fn main() -> ExitCode {
             }
             Err(reason) => format!("`remote` is left out: it needs root, iproute2 and /dev/net/tun ({reason})."),
         });
+    }
+    if options.cases.contains(&Case::Amp) {
+        amp::run(&options, &mut report);
     }
     report.print(&options, &arguments);
     ExitCode::SUCCESS

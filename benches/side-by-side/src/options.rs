@@ -15,6 +15,7 @@ Cases (default: all)
   latency    commit to consumer for 100,000 one-row transactions at 5,000 a second, after 300,000 to warm up
   snapshot   copy a table of 2,000,000 rows with two threads
   remote     bulk with a 20 ms round trip to the database, with and without paced reading (needs root)
+  amp        2,000,000 rows from a stand-in for Amp to a file, beside a bare Flight client; then a fork of them all
 
 Options
   --rows N              rows in each case
@@ -36,14 +37,15 @@ pub enum Case {
     Latency,
     Snapshot,
     Remote,
+    Amp,
 }
 
-const CASES: [Case; 5] = [Case::Bulk, Case::Oltp, Case::Latency, Case::Snapshot, Case::Remote];
+const CASES: [Case; 6] = [Case::Bulk, Case::Oltp, Case::Latency, Case::Snapshot, Case::Remote, Case::Amp];
 
 impl Case {
     pub fn full_size(self) -> u64 {
         match self {
-            Self::Bulk | Self::Snapshot | Self::Remote => 2_000_000,
+            Self::Bulk | Self::Snapshot | Self::Remote | Self::Amp => 2_000_000,
             Self::Oltp => 500_000,
             Self::Latency => 100_000,
         }
@@ -58,6 +60,7 @@ impl fmt::Display for Case {
             Self::Latency => "latency",
             Self::Snapshot => "snapshot",
             Self::Remote => "remote",
+            Self::Amp => "amp",
         })
     }
 }
@@ -124,6 +127,7 @@ impl Options {
             Case::Bulk | Case::Oltp => vec![Contender::Wakeline, Contender::Debezium, Contender::Recvlogical],
             Case::Latency | Case::Snapshot => vec![Contender::Wakeline, Contender::Debezium],
             Case::Remote => vec![Contender::Wakeline, Contender::UnpacedWakeline],
+            Case::Amp => vec![Contender::Wakeline, Contender::FlightClient],
         };
         contenders.retain(|&contender| self.includes(contender));
         contenders

@@ -36,6 +36,8 @@ const TARGETS: &[(Case, Metric, Contender, Contender, f64)] = &[
     (Case::Bulk, Metric::Rate, Contender::AvroWakeline, Contender::Wakeline, 1.0),
     // Pacing must cost nothing, and equal runs differ by about this much.
     (Case::Remote, Metric::Rate, Contender::Wakeline, Contender::UnpacedWakeline, 0.95),
+    (Case::Amp, Metric::Rate, Contender::Wakeline, Contender::FlightClient, 0.5),
+    (Case::Amp, Metric::PeakRss, Contender::DeletingWakeline, Contender::Wakeline, 1.25),
 ];
 
 impl fmt::Display for Metric {

@@ -1,6 +1,6 @@
 //! The Connect type that each column becomes, and how its cells are written.
 
-use wakeline_actors::model::{Column, ValueType};
+use wakeline_actors::model::{Column, DecimalSize, ValueType};
 
 use super::connect::{Kind, Schema};
 use super::converter::Converter;
@@ -40,6 +40,7 @@ pub fn map_type<C: Converter>(value_type: &ValueType, options: &Options) -> Mapp
         ValueType::Int16 => (Kind::Int16.optional(), C::integer_cells::<i16>()),
         ValueType::Int32 => (Kind::Int32.optional(), C::integer_cells::<i32>()),
         ValueType::Int64 => (Kind::Int64.optional(), C::integer_cells::<i64>()),
+        ValueType::UInt64 => numbers::decimal::<C>(Some(DecimalSize::UINT64), options.decimals),
         ValueType::Float32 => (Kind::Float.optional(), C::float_cells()),
         ValueType::Float64 => (Kind::Double.optional(), C::double_cells()),
         ValueType::Decimal(size) => numbers::decimal::<C>(*size, options.decimals),

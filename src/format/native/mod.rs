@@ -1,7 +1,7 @@
 //! wakeline's own format, made to be read.
 
 pub(super) mod avro;
-mod types;
+pub(crate) mod types;
 
 #[cfg(test)]
 mod tests;

@@ -12,6 +12,7 @@ pub fn writer(value_type: &ValueType) -> CellWriter {
     match value_type {
         ValueType::Bool => cells::boolean::<Json>(),
         ValueType::Int16 | ValueType::Int32 | ValueType::Int64 => Json::integer_cells::<i64>(),
+        ValueType::UInt64 => cells::parsed(scalar::unsigned, json::write_integer),
         ValueType::Float32 | ValueType::Float64 => cells::writer(|out, text| {
             match scalar::float_form(text)? {
                 FloatForm::Plain { .. } | FloatForm::Scientific => out.extend_from_slice(text),
@@ -75,7 +76,7 @@ pub fn zoned_time<E: Encoding>() -> CellWriter {
 pub fn spelling(value_type: &ValueType) -> String {
     let spelling = match value_type {
         ValueType::Bool => "boolean",
-        ValueType::Int16 | ValueType::Int32 | ValueType::Int64 => "integer",
+        ValueType::Int16 | ValueType::Int32 | ValueType::Int64 | ValueType::UInt64 => "integer",
         ValueType::Float32 => "float",
         ValueType::Float64 => "double",
         ValueType::Decimal(_) | ValueType::Money { .. } => return signature::decimal_string(value_type),

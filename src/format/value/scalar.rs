@@ -26,6 +26,11 @@ pub fn integer(text: &[u8]) -> Result<i64, Malformed> {
     })
 }
 
+#[inline]
+pub fn unsigned(text: &[u8]) -> Result<u64, Malformed> {
+    str::from_utf8(text).ok().and_then(|text| text.parse().ok()).ok_or(Malformed)
+}
+
 /// The nearest `f32` or `f64`. Also reads the form of a decimal.
 #[inline]
 pub fn float<F: FromStr>(text: &[u8]) -> Result<F, Malformed> {

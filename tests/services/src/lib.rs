@@ -3,6 +3,7 @@
 //! Each listens on a free loopback port and lives in a [`Sandbox`], so it is gone when its owner is. Every call
 //! blocks, and panics with the end of the server's log when it fails.
 
+pub mod amp;
 mod certificates;
 mod debezium;
 mod installed;

@@ -31,6 +31,7 @@ pub fn map(value_type: &ValueType) -> (Schema, CellWriter) {
         ValueType::Bool => (Kind::Boolean.into(), cells::boolean::<Avro>()),
         ValueType::Int16 | ValueType::Int32 => (Kind::Int.into(), Avro::integer_cells::<i32>()),
         ValueType::Int64 => (Kind::Long.into(), Avro::integer_cells::<i64>()),
+        ValueType::UInt64 => sized_decimal(DecimalSize::UINT64),
         ValueType::Float32 => (Kind::Float.into(), binary::float_cells()),
         ValueType::Float64 => (Kind::Double.into(), binary::double_cells()),
         ValueType::Decimal(Some(size)) => sized_decimal(*size),
