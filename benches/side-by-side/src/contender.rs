@@ -23,6 +23,8 @@ pub enum Contender {
     Recvlogical,
     /// One of the case `sinks`, which runs them itself.
     Named(&'static str),
+    DeletingWakeline,
+    FlightClient,
 }
 
 impl fmt::Display for Contender {
@@ -34,6 +36,8 @@ impl fmt::Display for Contender {
             Self::Debezium => "Debezium",
             Self::Recvlogical => "pg_recvlogical",
             Self::Named(name) => name,
+            Self::DeletingWakeline => "wakeline deleting",
+            Self::FlightClient => "a bare Flight client",
         })
     }
 }
@@ -82,6 +86,7 @@ impl<'a> Turn<'a> {
                 &self.rig.database_url(&self.workload.database),
             )),
             Contender::Named(name) => unreachable!("{name} takes no turn at Kafka"),
+            Contender::DeletingWakeline | Contender::FlightClient => unreachable!("the amp case takes no turns"),
         }
     }
 

@@ -1,5 +1,6 @@
 //! `make bench`: wakeline, Debezium and `pg_recvlogical` take turns at the same work on the same servers.
 
+mod amp;
 mod contender;
 mod debezium;
 mod delayed_link;
@@ -45,7 +46,7 @@ fn main() -> ExitCode {
     if !of_mysql.is_empty() {
         mysql::run(&options, &of_mysql, &mut report);
     }
-    let (remote, local): (Vec<Case>, _) = others.iter().filter(|&&case| case != Case::Sinks).partition(|&&case| case == Case::Remote);
+    let (remote, local): (Vec<Case>, _) = others.iter().filter(|&&case| !matches!(case, Case::Sinks | Case::Amp)).partition(|&&case| case == Case::Remote);
     if !local.is_empty() {
         let rig = Rig::start(&options, None);
         local.into_iter().for_each(|case| run_case(&rig, case, &mut report));
@@ -61,6 +62,9 @@ fn main() -> ExitCode {
             }
             Err(reason) => format!("`remote` is left out: it needs root, iproute2 and /dev/net/tun ({reason})."),
         });
+    }
+    if options.cases.contains(&Case::Amp) {
+        amp::run(&options, &mut report);
     }
     report.print(&options, &arguments);
     ExitCode::SUCCESS

@@ -17,6 +17,7 @@ Cases (default: all)
   remote     bulk with a 20 ms round trip to the database, with and without paced reading (needs root)
   sinks      bulk into `wakeline tail`, NATS JetStream and a webhook, beside bare clients of the same servers
   mysql-bulk, mysql-snapshot   bulk and snapshot from MySQL, in JSON
+  amp        2,000,000 rows from a stand-in for Amp to a file, beside a bare Flight client; then a fork of them all
 
 Options
   --rows N              rows in each case
@@ -38,12 +39,13 @@ pub enum Case {
     Latency,
     Snapshot,
     Remote,
+    Amp,
     Sinks,
     MysqlBulk,
     MysqlSnapshot,
 }
 
-const CASES: [Case; 8] = [Case::Bulk, Case::Oltp, Case::Latency, Case::Snapshot, Case::Remote, Case::Sinks, Case::MysqlBulk, Case::MysqlSnapshot];
+const CASES: [Case; 9] = [Case::Bulk, Case::Oltp, Case::Latency, Case::Snapshot, Case::Remote, Case::Sinks, Case::MysqlBulk, Case::MysqlSnapshot, Case::Amp];
 
 impl Case {
     pub fn is_mysql(self) -> bool {
@@ -52,7 +54,7 @@ impl Case {
 
     pub fn full_size(self) -> u64 {
         match self {
-            Self::Bulk | Self::Snapshot | Self::Remote | Self::Sinks | Self::MysqlBulk | Self::MysqlSnapshot => 2_000_000,
+            Self::Bulk | Self::Snapshot | Self::Remote | Self::Sinks | Self::Amp | Self::MysqlBulk | Self::MysqlSnapshot => 2_000_000,
             Self::Oltp => 500_000,
             Self::Latency => 100_000,
         }
@@ -70,6 +72,7 @@ impl fmt::Display for Case {
             Self::Sinks => "sinks",
             Self::MysqlBulk => "mysql-bulk",
             Self::MysqlSnapshot => "mysql-snapshot",
+            Self::Amp => "amp",
         })
     }
 }
@@ -137,6 +140,7 @@ impl Options {
             Case::Latency | Case::Snapshot | Case::MysqlBulk | Case::MysqlSnapshot => vec![Contender::Wakeline, Contender::Debezium],
             Case::Sinks => vec![Contender::Wakeline],
             Case::Remote => vec![Contender::Wakeline, Contender::UnpacedWakeline],
+            Case::Amp => vec![Contender::Wakeline, Contender::FlightClient],
         };
         contenders.retain(|&contender| self.includes(contender));
         contenders

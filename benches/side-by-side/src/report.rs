@@ -42,6 +42,8 @@ const TARGETS: &[(Case, Metric, Contender, Contender, f64)] = &[
     (Case::MysqlSnapshot, Metric::PeakRss, Contender::Wakeline, Contender::Debezium, 0.1),
     // Pacing must cost nothing, and equal runs differ by about this much.
     (Case::Remote, Metric::Rate, Contender::Wakeline, Contender::UnpacedWakeline, 0.95),
+    (Case::Amp, Metric::Rate, Contender::Wakeline, Contender::FlightClient, 0.5),
+    (Case::Amp, Metric::PeakRss, Contender::DeletingWakeline, Contender::Wakeline, 1.25),
 ];
 
 impl fmt::Display for Metric {

@@ -27,7 +27,7 @@ impl FormatConfig {
         let usual = if kind == SinkKind::Feldera { FormatName::Feldera } else { FormatName::Native };
         let name = value(&section.format).map_or(usual, |name| name.0);
         let needs_json = matches!(kind, SinkKind::File | SinkKind::Http);
-        only_if!(section, name == FormatName::Debezium, "format = \"debezium\"": include_schema decimals times binary tombstones);
+        only_if!(section, name == FormatName::Debezium, "format = \"debezium\"": include_schema decimals times binary bigint_unsigned tombstones);
         only_if!(section, name == FormatName::Feldera, "format = \"feldera\"": values);
         only_if!(section, name == FormatName::Pgoutput, "format = \"pgoutput\"": pretty);
         only_if!(section, kind != SinkKind::File, "a sink that is not a file, which has one record a line": pretty);
@@ -49,6 +49,8 @@ impl FormatConfig {
                 times: value(&section.times).unwrap_or_default().0,
                 binary: value(&section.binary).unwrap_or_default().0,
                 tombstones: value(&section.tombstones).unwrap_or(true),
+                bigint_unsigned: value(&section.bigint_unsigned).unwrap_or_default().0,
+                ..Default::default()
             }),
             FormatName::Feldera => Self::Feldera(value(&section.values).unwrap_or_default().0),
             FormatName::Pgoutput if value(&section.pretty) == Some(true) => Self::Pgoutput(Style::PrettyJson),

@@ -28,8 +28,7 @@ pub fn integer(text: &[u8]) -> Result<i64, Malformed> {
 
 #[inline]
 pub fn unsigned(text: &[u8]) -> Result<u64, Malformed> {
-    require(text.first().is_some_and(u8::is_ascii_digit))?;
-    float(text)
+    str::from_utf8(text).ok().and_then(|text| text.parse().ok()).ok_or(Malformed)
 }
 
 /// The nearest `f32` or `f64`. Also reads the form of a decimal.
