@@ -129,15 +129,15 @@ impl<'a> Turn<'a> {
 }
 
 pub fn start_wakeline(options: &Options, case: Case, pipeline: &str) -> Running {
-        let process = WakelineProcess::start(&options.wakeline, pipeline);
-        let pid = process.sandbox().running_pid().to_string();
-        eprintln!("{case}: wakeline is process {pid}");
-        let profiler = options.profiler.as_ref().map(|command| {
-            let profiler = Sandbox::new("profiler");
-            profiler.spawn(Command::new("sh").arg("-c").arg(format!("exec {}", command.replace("{pid}", &pid))));
-            profiler
-        });
-        Running::Wakeline { process, profiler }
+    let process = WakelineProcess::start(&options.wakeline, pipeline);
+    let pid = process.sandbox().running_pid().to_string();
+    eprintln!("{case}: wakeline is process {pid}");
+    let profiler = options.profiler.as_ref().map(|command| {
+        let profiler = Sandbox::new("profiler");
+        profiler.spawn(Command::new("sh").arg("-c").arg(format!("exec {}", command.replace("{pid}", &pid))));
+        profiler
+    });
+    Running::Wakeline { process, profiler }
 }
 
 pub enum Running {

@@ -30,7 +30,14 @@ pub fn run(options: &Options, cases: &[Case], report: &mut Report) {
     let mysql = Mysql::start(Flavor::Mysql, "--innodb-buffer-pool-size=2G --innodb-redo-log-capacity=2G");
     let bench = Bench { options, mysql, kafka: rig::start_kafka() };
     bench.mysql.run(&format!("CREATE DATABASE {DATABASE}; USE {DATABASE}; {}", include_str!("mysql.sql")));
-    report.note(format!("{}.", run_command(Command::new(Flavor::Mysql.program()).arg("--version")).rsplit('/').next().unwrap_or_default().trim()));
+    report.note(format!(
+        "{}.",
+        run_command(Command::new(Flavor::Mysql.program()).arg("--version"))
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
+            .trim()
+    ));
 
     // Each contender notes the log's position before the rows are written, and starts every turn from a copy of that.
     let (notes, contenders) = (Sandbox::new("positions"), options.contenders(cases[0]));
@@ -40,7 +47,9 @@ pub fn run(options: &Options, cases: &[Case], report: &mut Report) {
     }
     let rows = options.rows(cases[0]);
     eprintln!("mysql: writing {rows} rows");
-    bench.mysql.run(&format!("CALL {DATABASE}.write_orders({rows}); ANALYZE NO_WRITE_TO_BINLOG TABLE {DATABASE}.orders"));
+    bench
+        .mysql
+        .run(&format!("CALL {DATABASE}.write_orders({rows}); ANALYZE NO_WRITE_TO_BINLOG TABLE {DATABASE}.orders"));
     // Leaves no dirty pages to be written during a turn.
     bench.mysql.run(&format!("FLUSH TABLES {DATABASE}.orders FOR EXPORT; UNLOCK TABLES"));
     run_command(Command::new("sync").arg("--file-system").arg(notes.folder()));
@@ -71,11 +80,15 @@ impl Bench<'_> {
         // Debezium stores a position only with a record.
         match &running {
             Running::Debezium(debezium) => debezium.wait_until_streaming(),
-            _ => running.sandbox().wait_until("it streams", Duration::from_secs(60), || running.sandbox().log().contains("streaming").then_some(())),
+            _ => running.sandbox().wait_until("it streams", Duration::from_secs(60), || {
+                running.sandbox().log().contains("streaming").then_some(())
+            }),
         }
         if contender == Contender::Debezium {
             let beats = format!("__debezium-heartbeat.{PREFIX}");
-            running.sandbox().wait_until("it has sent its position", Duration::from_secs(60), || (self.kafka.record_count(&beats) > 0).then_some(()));
+            running.sandbox().wait_until("it has sent its position", Duration::from_secs(60), || {
+                (self.kafka.record_count(&beats) > 0).then_some(())
+            });
         }
         running.stop();
     }

@@ -41,7 +41,8 @@ pub enum Case {
     MysqlSnapshot,
 }
 
-const CASES: [Case; 7] = [Case::Bulk, Case::Oltp, Case::Latency, Case::Snapshot, Case::Remote, Case::MysqlBulk, Case::MysqlSnapshot];
+const CASES: [Case; 7] =
+    [Case::Bulk, Case::Oltp, Case::Latency, Case::Snapshot, Case::Remote, Case::MysqlBulk, Case::MysqlSnapshot];
 
 impl Case {
     pub fn is_mysql(self) -> bool {
@@ -131,7 +132,9 @@ impl Options {
                 vec![Contender::Wakeline, Contender::AvroWakeline, Contender::Debezium, Contender::Recvlogical]
             }
             Case::Bulk | Case::Oltp => vec![Contender::Wakeline, Contender::Debezium, Contender::Recvlogical],
-            Case::Latency | Case::Snapshot | Case::MysqlBulk | Case::MysqlSnapshot => vec![Contender::Wakeline, Contender::Debezium],
+            Case::Latency | Case::Snapshot | Case::MysqlBulk | Case::MysqlSnapshot => {
+                vec![Contender::Wakeline, Contender::Debezium]
+            }
             Case::Remote => vec![Contender::Wakeline, Contender::UnpacedWakeline],
         };
         contenders.retain(|&contender| self.includes(contender));

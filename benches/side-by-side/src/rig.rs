@@ -46,18 +46,18 @@ impl<'a> Rig<'a> {
 }
 
 pub fn start_kafka() -> Kafka {
-        let kafka = Kafka::builder().jvm_options("-Xms1g -Xmx1g -XX:+UseG1GC -XX:MaxGCPauseMillis=20").start();
-        warm_up(&kafka);
-kafka
+    let kafka = Kafka::builder().jvm_options("-Xms1g -Xmx1g -XX:+UseG1GC -XX:MaxGCPauseMillis=20").start();
+    warm_up(&kafka);
+    kafka
 }
 
 pub fn wait_until_it_rests(kafka: &Kafka) {
-        let cpu_seconds = || ProcessUsage::of(kafka.pid()).cpu_seconds;
-        wait_until("the broker rests", Duration::from_secs(120), || {
-            let before = cpu_seconds();
-            std::thread::sleep(Duration::from_millis(500));
-            (cpu_seconds() - before < 0.1).then_some(())
-        });
+    let cpu_seconds = || ProcessUsage::of(kafka.pid()).cpu_seconds;
+    wait_until("the broker rests", Duration::from_secs(120), || {
+        let before = cpu_seconds();
+        std::thread::sleep(Duration::from_millis(500));
+        (cpu_seconds() - before < 0.1).then_some(())
+    });
 }
 
 /// Otherwise the first contender would pay for the broker's just-in-time compilation.

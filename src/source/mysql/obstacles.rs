@@ -99,7 +99,9 @@ pub async fn find(settings: &Settings, server: &Server, connection: &mut Connect
         return Ok(found);
     }
     let database = &settings.url.database;
-    if !database.is_empty() {
+    if server.dialect().fold(database) != *database {
+        found.push("the server keeps names in lower case. Write the database so in `url` and `tables`.".into());
+    } else if !database.is_empty() {
         match connection.rows(&format!("SHOW TABLES FROM {} LIKE ''", quote_name(database))).await {
             Err(error) if error.is(&code::ABSENT) => {
                 found.push(format!("{error}. Correct the database in the source's `url`."))

@@ -22,7 +22,8 @@ fn moment(random: &mut Rng) -> String {
 /// Values in which wakeline differs on purpose are left out: the recorded cases have them.
 const TYPES: [(&str, Generator); 27] = [
     ("int", |random| random.i32(..).to_string()),
-    ("varchar(40)", text),
+    // In a header, Connect leaves a line break bare.
+    ("varchar(40)", |random| text(random).replace("\\n", "n")),
     ("bigint unsigned", |random| random.i64(0..).to_string()),
     ("binary(8)", |random| format!("x'{:08x}'", random.u32(..))),
     ("datetime(6)", moment),
@@ -31,8 +32,9 @@ const TYPES: [(&str, Generator); 27] = [
     ("smallint unsigned", |random| random.u16(..).to_string()),
     ("mediumint", |random| random.i32(-8_388_608..8_388_608).to_string()),
     ("int unsigned NOT NULL DEFAULT 7", |random| random.u32(..).to_string()),
-    ("float", |random| format!("{}e{}", random.i32(..), random.i32(-20..20))),
-    ("double", |random| format!("{}e{}", random.i64(..), random.i32(-200..200))),
+    // Java 17 spells some larger floats with a needless digit.
+    ("float", |random| format!("{}e{}", random.i32(..), random.i32(-20..-3))),
+    ("double", |random| format!("{}e{}", random.i64(..), random.i32(-200..-4))),
     ("bit(1)", |random| random.u8(..2).to_string()),
     ("bit(19)", |random| random.u32(..1 << 19).to_string()),
     ("year", |random| random.u16(1901..2156).to_string()),
@@ -52,9 +54,21 @@ const TYPES: [(&str, Generator); 27] = [
 /// Each of the first types is one table's key.
 const TABLES: usize = 6;
 
+/// wakeline follows the recordings, which are of 3.6. Since then a TINYINT is an int8, and a geometry has a new field.
+fn as_in_3_6(record: &str) -> String {
+    let extensions = r#",{"type":"map","keys":{"type":"string","optional":false},"values":{"type":"string","optional":false},"optional":true,"field":"extensions"}"#;
+    let edits = [
+        ("\"int8\"", "\"int16\""),
+        (extensions, ""),
+        (r#","extensions":null"#, ""),
+        (r#"Geometry","version":2"#, r#"Geometry","version":1"#),
+    ];
+    edits.iter().fold(record.to_owned(), |record, (from, to)| record.replace(from, to))
+}
+
 fn decoded(record: Record) -> (i32, Option<String>, Value, Value) {
     let text = |bytes: Option<Vec<u8>>| bytes.map(|bytes| String::from_utf8(bytes).unwrap());
-    let mut value = text(record.value).map_or(Value::Null, |text| parse(&text));
+    let mut value = text(record.value).map_or(Value::Null, |text| parse(&as_in_3_6(&text)));
     let headers = record.headers.into_iter().filter(|(name, _)| !name.starts_with("__debezium.context"));
     let headers: Vec<_> = headers.map(|(name, value)| (name, text(Some(value)))).collect();
     let source = value.pointer("/payload/source").filter(|source| source["snapshot"] == "false");
@@ -85,7 +99,10 @@ fn random_changes_and_alters_give_debeziums_records_and_schemas() {
     let insert = |random: &mut Rng, table: usize, columns: &[(String, usize)]| {
         format!("INSERT IGNORE INTO t{table} SET k = {}, {};", TYPES[table].1(random), assignments(random, columns))
     };
-    db.run(&(0..TABLES).map(|table| insert(&mut random, table, &tables[table])).collect::<String>());
+    // Debezium's snapshot rounds a FLOAT to six digits, and does not pad a TIMESTAMP's fraction as its stream does.
+    let exact: Vec<_> =
+        tables[0].iter().filter(|(_, n)| !["float", "timestamp(3) NULL"].contains(&TYPES[*n].0)).cloned().collect();
+    db.run(&(0..TABLES).map(|table| insert(&mut random, table, &exact)).collect::<String>());
     let debezium = Debezium::for_mysql(&server, &db.name, &KAFKA)
         .connector("topic.creation.default.partitions", 3)
         .connector("topic.prefix", "db")
@@ -109,12 +126,13 @@ fn random_changes_and_alters_give_debeziums_records_and_schemas() {
         let (columns, n) = (&mut tables[table], random.usize(..TYPES.len()));
         let (place, name) = (random.usize(..columns.len()), format!("added{step}"));
         let sql = match random.u8(..20) {
-            0 => {
+            // To wakeline an added or renamed column is always optional.
+            0 if !TYPES[n].0.contains("NOT NULL") => {
                 columns.insert(place + 1, (name.clone(), n));
                 format!("ALTER TABLE t{table} ADD {name} {} AFTER {}", TYPES[n].0, columns[place].0)
             }
             1 => format!("ALTER TABLE t{table} DROP {}", columns.remove(place).0),
-            2 => format!(
+            2 if !TYPES[columns[place].1].0.contains("NOT NULL") => format!(
                 "ALTER TABLE t{table} RENAME COLUMN {} TO {name}",
                 std::mem::replace(&mut columns[place].0, name.clone())
             ),
@@ -127,7 +145,7 @@ fn random_changes_and_alters_give_debeziums_records_and_schemas() {
     }
     service.once().expect(0);
 
-    let mut total = 0;
+    let (mut total, mut found) = (0, Vec::new());
     for topic in (0..TABLES).map(|table| format!("db.{}.t{table}", db.name)) {
         let (ours, aside) = (KAFKA.read(&topic), format!("debezium.{topic}"));
         debezium.sandbox().wait_until("Debezium has as many", PATIENCE, || {
@@ -137,10 +155,9 @@ fn random_changes_and_alters_give_debeziums_records_and_schemas() {
         assert_eq!(ours.len(), theirs.len(), "{topic}");
         total += ours.len();
         for (ours, theirs) in ours.into_iter().map(decoded).zip(theirs.into_iter().map(decoded)) {
-            let mut found = Vec::new();
             crate::debezium_live::differences(&topic, &json!(ours), &json!(theirs), &mut found);
-            assert!(found.is_empty(), "{}", found.join("\n"));
         }
     }
+    assert!(found.is_empty(), "{}", found[..found.len().min(40)].join("\n"));
     assert!(total > 300, "only {total} records were compared");
 }

@@ -87,7 +87,14 @@ impl Run {
 
         let mut python = python_with_avro_client();
         python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/harness/read_avro.py")).env("no_proxy", "*");
-        python.args(["--brokers", KAFKA.brokers(), "--registry", &format!("http://{}", self.registry), "--unscaled-decimals", "--counts"]);
+        python.args([
+            "--brokers",
+            KAFKA.brokers(),
+            "--registry",
+            &format!("http://{}", self.registry),
+            "--unscaled-decimals",
+            "--counts",
+        ]);
         let avro = run(python.args(schemas_of.iter().map(|table| format!("cdc.{}.{table}", self.db.name))));
         let mut avro: Vec<_> = avro.lines().map(|line| parse(&self.as_recorded(line))).collect();
         avro.dedup_by_key(|record| record["topic"].clone());

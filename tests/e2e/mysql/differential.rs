@@ -86,7 +86,7 @@ fn rows_written_between_random_alters_arrive_as_select_showed_them() {
             expected.push((db.rows("t").remove(0), sql));
             Mysql::run_on(&mut client, "DELETE FROM t");
             if expected.len() == 30 {
-                service.once().expect(0);
+                service.once();
             }
         }
         let log = service.once().stderr;

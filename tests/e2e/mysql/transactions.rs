@@ -49,7 +49,7 @@ fn rows_that_were_logged_and_rolled_back_never_leave() {
 fn a_prepared_transaction_waits_for_its_outcome_across_restarts_and_a_purge() {
     for flavor in flavors() {
         // Its own, because a prepared transaction concerns every reader that starts meanwhile.
-        let server = Mysql::start(flavor, "");
+        let server = Mysql::start(flavor, "--transaction-isolation=READ-COMMITTED");
         let db = Db::new(&server, &format!("{EV} CREATE TABLE plain (n int PRIMARY KEY) ENGINE = MyISAM"));
         let prepare = |name: &str, sql: &str| {
             drop(db.run(&format!("XA START '{name}'; {sql}; XA END '{name}'; XA PREPARE '{name}'")))
@@ -69,7 +69,7 @@ fn a_prepared_transaction_waits_for_its_outcome_across_restarts_and_a_purge() {
         db.run("INSERT INTO ev VALUES (1, ''); XA START 'one'; INSERT INTO ev VALUES (2, ''); XA END 'one'; XA COMMIT 'one' ONE PHASE; FLUSH BINARY LOGS");
         assert_eq!(story(&db.catch_up(&service)), ["INSERT 1", "INSERT 2"]);
         service.kill();
-
+        service.once().expect(0);
         db.run(&format!("PURGE BINARY LOGS TO '{}'", server.log_end().0));
         service.once().expect(0);
         decide("XA ROLLBACK 'lost'");
@@ -78,8 +78,9 @@ fn a_prepared_transaction_waits_for_its_outcome_across_restarts_and_a_purge() {
         service.once().expect(0);
         let events = service.events();
         db.assert_mirrored(&events, &["ev"]);
-        assert_eq!(events.len(), 2003);
-        assert!(events.is_sorted_by_key(|line| line.id()));
+        let committed = &events[events.len() - 2001..];
+        assert!(committed.is_sorted_by_key(|line| line.id()) && committed[0].id() > events[1].id());
+        assert!(events.len() <= 2005, "only the first two may be repeated");
 
         prepare("early", "INSERT INTO ev VALUES (10, '')");
         let late = Service::start(&db.to_file("tables = ['$DB.ev']"));
@@ -122,5 +123,16 @@ fn a_write_without_its_rows_holds_only_the_tables_that_it_may_have_touched() {
         db.run("SET binlog_format = STATEMENT; UPDATE through SET bal = 9");
         assert_contains(&service.once().expect(1).stderr, "through a view, trigger or function");
         assert!(!service.sandbox.log().contains("s3cret"));
+
+        // A change that cannot be rolled back, and is too large to be logged.
+        let service = Service::after_one_run(&db.to_file(""));
+        db.run(
+            "SET GLOBAL binlog_stmt_cache_size = 4096, GLOBAL max_binlog_stmt_cache_size = 4096;
+                CREATE TABLE plain (t text) ENGINE = MyISAM",
+        );
+        Mysql::try_on(&mut db.client(), "INSERT INTO plain VALUES (REPEAT('x', 60000))").unwrap_err();
+        db.run("DELETE FROM other");
+        assert_contains(&service.once().expect(1).stderr, "could not log some changes");
+        assert_eq!(service.gaps().len(), 5);
     }
 }

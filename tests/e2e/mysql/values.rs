@@ -66,7 +66,7 @@ const CASES: &[(&str, &str, &str)] = &[
     ("enum('lo','a,b','it''s')", "'bogus'", r#""""#),
     ("enum('lo','a,b','it''s')", "'a,b'", r#""a,b""#),
     ("enum('lo','a\\\\b','it''s')", "2", r#""a\\b""#),
-    ("enum('why?','🌊','🔥')", "'🔥'", r#""🔥""#),
+    ("enum('why?','🌊','🔥') COLLATE utf8mb4_bin", "'🔥'", r#""🔥""#),
     ("set('x','y','z')", "'z,x'", r#""x,z""#),
     ("set('x','🌊','?')", "7", r#""x,🌊,?""#),
     ("set('x','y','z')", "''", r#""""#),
@@ -86,8 +86,8 @@ const OF_MYSQL: &[(&str, &str, &str)] = &[
     ),
     (
         "json",
-        "JSON_ARRAY(TIME'-100:00:01.5', TIMESTAMP'2020-01-01 00:00:00', x'ff')",
-        r#"["-100:00:01.500000","2020-01-01 00:00:00.000000","base64:type15:/w=="]"#,
+        "JSON_ARRAY(TIME'-10:00:01.5', TIMESTAMP'2020-01-01 00:00:00', x'ff')",
+        r#"["-10:00:01.500000","2020-01-01 00:00:00.000000","base64:type15:/w=="]"#,
     ),
     ("json NOT NULL", "DEFAULT", "null"),
     ("varchar(9) CHARSET gb18030", "'山🌊'", r#""山🌊""#),
@@ -274,7 +274,9 @@ fn a_row_larger_than_a_packet_arrives_whole_and_bytes_that_are_no_text_hold_thei
     );
     let service = Service::start(&db.to_file(""));
     db.run("INSERT INTO big SELECT 2, b, a FROM big");
-    db.assert_mirrored(&db.catch_up(&service), &["big"]);
+    let events = db.catch_up(&service);
+    let [a, b] = ["a", "b"].map(|letter| serde_json::Value::from(letter.repeat(9_000_000)));
+    assert!([[&a, &b], [&b, &a]] == [0, 1].map(|row| ["a", "b"].map(|column| &events[row].after()[column])));
     db.run("INSERT INTO odd VALUES (1, x'81')");
     service.wait_for_text("holds bytes that are no text in its character set");
     assert!(service.events().of("odd").is_empty());

@@ -60,7 +60,10 @@ impl Mysql {
         let template = flavor.template().unwrap_or_else(|| installed::missing(&format!("{flavor:?}")));
         run(Command::new("cp").args(["-r", "--sparse=always"]).arg(template).arg(sandbox.folder().join("data")));
         let own = match flavor {
-            Flavor::Mysql => "--mysqlx=0 --innodb-redo-log-capacity=32M --loose-innodb-doublewrite=0",
+            // As in 8.4: 9.6 has GTIDs by default.
+            Flavor::Mysql => {
+                "--gtid-mode=OFF --enforce-gtid-consistency=OFF --mysqlx=0 --innodb-redo-log-capacity=32M --loose-innodb-doublewrite=0"
+            }
             Flavor::Mariadb => "--log-bin=binlog --binlog-format=ROW --innodb-log-file-size=32M",
         };
         let usual = format!(

@@ -18,7 +18,7 @@ impl WakelineProcess {
     pub fn start(binary: &Path, pipeline: &str) -> Self {
         let sandbox = Sandbox::new("service");
         let admin_address = format!("127.0.0.1:{}", free_port());
-        let config = format!("state_dir = \"state\"\n\n[admin]\nlisten = \"{admin_address}\"\n\n{pipeline}");
+        let config = format!("admin.listen = \"{admin_address}\"\n\n{pipeline}");
         let config_file = sandbox.write("wakeline.toml", config);
         let stdout = File::create(sandbox.folder().join("stdout")).expect("cannot create a file");
         sandbox.spawn_with_stdout(Command::new(binary).args(["run", "--config"]).arg(config_file), stdout);

@@ -38,7 +38,7 @@ pub struct File {
     /// See [`crate::source::mysql::mark::Mark::stamp`].
     pub stamp: (u32, u32),
     /// The position of its offset 0.
-    base: u64,
+    pub base: u64,
     offset: u64,
     has_checksums: bool,
 }

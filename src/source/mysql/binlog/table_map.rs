@@ -24,7 +24,7 @@ pub struct Mapped {
     kind: Option<Kind>,
     pub width: usize,
     pub is_compressed: bool,
-    pub nullable: bool,
+    nullable: bool,
     unsigned: Option<bool>,
     pub charset: Option<String>,
     pub name: Option<String>,
@@ -167,6 +167,14 @@ impl Mapped {
         Ok(Self { kind, width, is_compressed, nullable, unsigned: None, charset: None, name: None, labels })
     }
 
+    /// Takes from the map what it says for certain.
+    pub fn correct(&self, column: &mut ColumnDefinition) {
+        column.nullable = self.nullable;
+        if let Some(text @ Kind::Text(_)) = &self.kind {
+            column.kind = text.clone();
+        }
+    }
+
     pub fn is_hash(&self) -> bool {
         matches!(self.kind, Some(Kind::Integer { bytes: 8, .. }))
             && self.name.as_ref().is_none_or(|name| name.starts_with("DB_ROW_HASH_"))
@@ -192,7 +200,8 @@ impl Mapped {
             (Set(_), Set(labels)) => {
                 self.width == Some(labels.texts.len().div_ceil(8)).filter(|&width| width <= 4).unwrap_or(8)
             }
-            (Geometry(_), Geometry(_)) => true,
+            // The servers resize a TEXT by rules of their own when its character set changes.
+            (Geometry(_), Geometry(_)) | (Text(_), Text(_)) => true,
             (logged, declared) => logged == declared,
         };
         fits && (!column.kind.has_charset() || self.charset.as_ref().is_none_or(|charset| *charset == column.charset))

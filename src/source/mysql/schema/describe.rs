@@ -3,7 +3,7 @@
 use wakeline_actors::model::TableName;
 
 use super::statement::{Ddl, Statement};
-use super::{Cursor, Definition, Dialect, Kind, Unreadable, character_width};
+use super::{BINARY, Cursor, Definition, Dialect, Kind, Unreadable, character_width};
 use crate::source::mysql::server::Server;
 use crate::source::mysql::wire::{Connection, Error, Row, code, quote_name, quote_table};
 
@@ -57,7 +57,7 @@ pub async fn describe(connection: &mut Connection, server: &Server, table: &Tabl
         Err(reason) => return Ok(Described::Unreadable(reason)),
     };
     for column in
-        definition.columns.iter_mut().filter(|column| !server.is_mariadb && character_width(&column.charset) == 4)
+        definition.columns.iter_mut().filter(|column| column.charset == BINARY || character_width(&column.charset) == 4)
     {
         if let Some(labels) = column.kind.labels_mut() {
             labels.doubtful = (0..labels.texts.len()).filter(|&index| labels.texts[index].contains('?')).collect();
@@ -66,24 +66,35 @@ pub async fn describe(connection: &mut Connection, server: &Server, table: &Tabl
     Ok(Described::Table(definition))
 }
 
-/// Reads each doubtful label from a row that has it. The search is brief, and a label that it misses stays doubtful.
+/// Asks for each doubtful label by its number. MySQL can tell only from a row that has it; that search is brief, and a
+/// label that it misses stays doubtful.
 pub async fn settle_labels(
     connection: &mut Connection,
+    server: &Server,
     table: &TableName,
     definition: &mut Definition,
 ) -> Result<(), Error> {
+    let table = quote_table(table);
     for column in &mut definition.columns {
         let (name, is_set) = (quote_name(&column.name), matches!(column.kind, Kind::Set(_)));
         let Some(labels) = column.kind.labels_mut() else { continue };
         for index in std::mem::take(&mut labels.doubtful) {
-            let (condition, place) = match is_set {
-                true => (format!("{name} & {}", 1u64 << index), format!("BIT_COUNT({name} & {})", (1u64 << index) - 1)),
-                false => (format!("{name} = {}", index + 1), "0".to_owned()),
+            let number = if is_set { 1u64 << index } else { index as u64 + 1 };
+            // Each gives the text of a value that has the label, and which of its members that is.
+            let search = |condition: String, place: String| {
+                format!(
+                    "SELECT /*+ MAX_EXECUTION_TIME(3000) */ CONVERT({name} USING utf8mb4), {place} FROM {table} WHERE {condition} LIMIT 1"
+                )
             };
-            let sql = format!(
-                "SELECT /*+ MAX_EXECUTION_TIME(3000) */ CONVERT({name} USING utf8mb4), {place} FROM {} WHERE {condition} LIMIT 1",
-                quote_table(table)
-            );
+            let sql = match (server.is_mariadb, is_set) {
+                // The first row gives the second its type.
+                (true, _) => format!(
+                    "WITH RECURSIVE typed (n, label) AS (SELECT 0, t.{name} FROM (SELECT 1) one LEFT JOIN {table} t ON FALSE
+                     UNION ALL SELECT 1, {number} FROM typed WHERE n = 0) SELECT CAST(label AS CHAR), 0 FROM typed WHERE n = 1"
+                ),
+                (false, true) => search(format!("{name} & {number}"), format!("BIT_COUNT({name} & {})", number - 1)),
+                (false, false) => search(format!("{name} = {number}"), "0".into()),
+            };
             let row = match connection.rows(&sql).await {
                 Err(Error::Server { .. }) => None,
                 rows => rows?.pop(),

@@ -162,7 +162,8 @@ impl History {
             Ddl::Database { name, is_new, unless_it_exists, rest } => {
                 let (database, named) = (TableName::new(name, ""), charset_option(Cursor(rest)).unwrap_or_default());
                 let is_known = self.get(&database).is_some();
-                if if *is_new { !unless_it_exists } else { is_known && named.is_some() } {
+                let sets_charset = if *is_new { !(*unless_it_exists && is_known) } else { is_known && named.is_some() };
+                if sets_charset {
                     let charset = named.flatten().or(occasion.server_charset.map(str::to_owned));
                     self.define(&database, since, Some(Definition { charset, ..Definition::default() }));
                 }

@@ -46,7 +46,7 @@ pub enum Kind {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Labels {
     pub texts: Vec<String>,
-    /// Those in which a `?` may stand for a character that MySQL's catalogue cannot show.
+    /// Those in which a `?` may stand for a character that the catalogue cannot show.
     pub doubtful: Vec<usize>,
 }
 
@@ -63,7 +63,7 @@ impl Labels {
     }
 }
 
-/// As MySQL's catalogue shows it, which ends at U+FFFF.
+/// As the catalogue shows it, which ends at U+FFFF.
 pub fn as_catalogued(text: &str) -> String {
     text.chars().map(|character| if character.len_utf8() == 4 { '?' } else { character }).collect()
 }

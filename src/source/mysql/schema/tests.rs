@@ -21,7 +21,8 @@ fn after(statements: &str) -> Result<Table, Unreadable> {
 #[test]
 fn the_key_follows_indexes_as_they_are_named_renamed_and_dropped() {
     let key = |alters: &str| {
-        let create = "CREATE TABLE t (a int NOT NULL, b int NOT NULL, c int UNIQUE, KEY (a), UNIQUE (a, b), UNIQUE u (b));";
+        let create =
+            "CREATE TABLE t (a int NOT NULL, b int NOT NULL, c int UNIQUE, KEY (a), UNIQUE (a, b), UNIQUE u (b));";
         let table = after(&format!("{create} {alters}")).unwrap();
         table.key.iter().map(|&column| &*table.columns[column].name).collect::<Vec<_>>().join(" ")
     };

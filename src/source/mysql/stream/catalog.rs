@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use wakeline_actors::model::TableName;
 use wakeline_actors::source::{CapturedTable, Survey};
@@ -14,6 +15,8 @@ use crate::source::mysql::schema::Nature;
 use crate::source::mysql::schema::describe::{Described, Listing};
 use crate::source::mysql::schema::history::History;
 use crate::source::mysql::session::Shared;
+
+const FEW_TABLES: usize = 200;
 
 pub struct Catalog {
     shared: Arc<Shared>,
@@ -28,12 +31,13 @@ pub struct Catalog {
     reported: HashMap<TableName, u64>,
     /// Without its gaps and memo.
     told: Option<Survey>,
+    surveyed: Instant,
 }
 
 impl Catalog {
     pub fn new(shared: Arc<Shared>, history: History, memo: Memo) -> Self {
         let (looked_up, refused, reported, lookahead) = Default::default();
-        Self { shared, history, memo, lookahead, looked_up, refused, reported, told: None }
+        Self { shared, history, memo, lookahead, looked_up, refused, reported, told: None, surveyed: Instant::now() }
     }
 
     /// The part of a listing that is followed and has no definition, unless asking has not helped.
@@ -60,7 +64,8 @@ impl Catalog {
         self.looked_up.retain(|_, (until, _)| position < *until);
         let end = self.shared.end.load(Relaxed).max(position + 1);
         for (table, described) in described {
-            let (until, reason) = match (lookahead.changes_after(&table, position), described) {
+            let is_barred = matches!(described, Described::Denied) && self.history.get(&table).is_none();
+            let (until, reason) = match (lookahead.changes_after(&table, position).filter(|_| !is_barred), described) {
                 (Some(until), _) => {
                     (until, "it has been altered again since, so the server cannot say what it was".into())
                 }
@@ -95,6 +100,11 @@ impl Catalog {
         self.history.tables().map(|(table, _)| table).filter(|table| self.captures(table))
     }
 
+    /// A survey costs as much as there are tables, so among many, one covers a second's worth of DDL.
+    pub fn may_survey(&self) -> bool {
+        self.told.as_ref().is_none_or(|told| told.tables.len() < FEW_TABLES) || self.surveyed.elapsed().as_secs() > 0
+    }
+
     pub fn is_new_gap(&mut self, table: &TableName, position: u64) -> bool {
         let until = self.reported.entry(table.clone()).or_default();
         let is_new = position >= *until;
@@ -123,8 +133,10 @@ impl Catalog {
                 Nature::Sequence => {}
             }
         }
+        self.surveyed = Instant::now();
         tables.sort_by_key(|(since, _)| *since);
-        let found = Survey { tables: tables.into_iter().map(|(_, table)| table).collect(), refused, ..Survey::default() };
+        let found =
+            Survey { tables: tables.into_iter().map(|(_, table)| table).collect(), refused, ..Survey::default() };
         (self.memo.captured, *self.shared.captured.lock()) = (captured, definitions);
         if gaps.is_empty() && self.told.as_ref() == Some(&found) {
             return None;

@@ -1,10 +1,5 @@
 //! Follows the binlog's transactions, one event at a time.
 //!
-//! A change's position is its transaction's start, its *run* and its place in that. A run is a stretch of rows of one
-//! table and operation, captured or not, so no part of a position depends on the config or on how rows were cut into
-//! events. Above the run stands a hash of the GTID: should a replica have other transactions under the same serial
-//! numbers, their events still get other ids.
-//!
 //! The mark moves only between transactions, and takes in a GTID only at its commit. What cannot be read is reported as
 //! a gap in its table, ahead of its transaction's other changes, so no cursor passes it unrecorded.
 
@@ -14,18 +9,20 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::BoxFuture;
 use wakeline_actors::Fault;
-use wakeline_actors::model::{Change, Operation, Place, Table, TableName, Transaction};
+use wakeline_actors::model::{Operation, Table, TableName};
 use wakeline_actors::source::LogItem;
 
 use super::catalog::Catalog;
 use super::lookup::{self, Answer, Indirections, Need};
+use super::open::Open;
 use super::outbox::Outbox;
 use super::prepared::Waiting;
 use super::rows::{Failure, RowsEvent};
 use super::shapes::{self, Mapping, Treatment};
+use super::xa::Replay;
 use crate::source::mysql::binlog::event::Opening;
 use crate::source::mysql::binlog::{Event, File, kind};
-use crate::source::mysql::mark::{Mark, Prepared, offset_of};
+use crate::source::mysql::mark::{Mark, offset_of};
 use crate::source::mysql::session::Shared;
 use crate::source::mysql::values::Uncarried;
 use crate::source::mysql::wire::{Fields, Garbled};
@@ -45,37 +42,10 @@ impl From<Garbled> for Stop {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Open {
-    pub opening: Opening,
-    server: u32,
-    pub session: Option<u32>,
-    /// Made for its first captured change, with the upper half of its changes' offsets.
-    transaction: Option<(Transaction, u64)>,
-    pub run: u32,
-    pub run_of: Option<(u32, Operation)>,
-    index: u32,
-    /// Each with the first run after it.
-    pub savepoints: Vec<(String, u32)>,
-    pub xa: Option<Prepared>,
-    pub gaps: Vec<(TableName, String)>,
-    pub born: Vec<TableName>,
-    /// It changed what the notebook holds.
-    pub leaves_notes: bool,
-    pub concerns_capture: bool,
-}
-
-/// An XA transaction on its way out of the notebook.
-pub(super) struct Replay {
-    pub prepared: Prepared,
-    pub next: u64,
-    pub end: u64,
-}
-
 pub struct Interpreter {
     pub shared: Arc<Shared>,
     pub mark: Mark,
-    file: Arc<str>,
+    pub(super) file: Arc<str>,
     pub(super) open: Option<Open>,
     pub(super) outbox: Outbox,
     pub(super) catalog: Catalog,
@@ -83,6 +53,8 @@ pub struct Interpreter {
     pub(super) replay: Option<Replay>,
     pub(super) mappings: HashMap<u64, Mapping>,
     pub(super) indirections: Option<Indirections>,
+    /// If DDL has touched a wanted table since the last survey: the tables that it made.
+    pub(super) untold: Option<Vec<TableName>>,
     /// Bookmarks from which on some notes are no longer needed.
     milestones: VecDeque<u64>,
 }
@@ -90,8 +62,8 @@ pub struct Interpreter {
 impl Interpreter {
     pub fn new(shared: Arc<Shared>, mark: Mark, catalog: Catalog, waiting: Waiting) -> Self {
         let file = mark.numbering.file(mark.position).into();
-        let (open, outbox, replay, mappings, indirections, milestones) = Default::default();
-        Self { shared, mark, file, open, outbox, catalog, waiting, replay, mappings, indirections, milestones }
+        let (open, outbox, replay, mappings, indirections, untold, milestones) = Default::default();
+        Self { shared, mark, file, open, outbox, catalog, waiting, replay, mappings, indirections, untold, milestones }
     }
 
     pub fn is_between_transactions(&self) -> bool {
@@ -113,6 +85,9 @@ impl Interpreter {
 
     /// Never empty. The notes that it relies on are written first.
     pub async fn take_output(&mut self) -> Result<Vec<LogItem>, Fault> {
+        if self.is_between_transactions() && self.is_survey_due() {
+            self.tell(Vec::new());
+        }
         if self.outbox.items.is_empty() {
             self.outbox.flush(&self.mark);
         }
@@ -166,7 +141,7 @@ impl Interpreter {
                     .values_mut()
                     .filter(|mapping| names.contains(&mapping.name))
                     .for_each(|mapping| mapping.is_stale = true);
-                self.tell(Vec::new(), Vec::new());
+                self.tell(Vec::new());
             }
         }
     }
@@ -177,7 +152,10 @@ impl Interpreter {
             self.outbox.roll_back(&self.mark);
             open.xa.inspect(|prepared| self.waiting.decide(prepared, self.mark.position));
         }
-        (self.file, self.mark.stamp) = (file.name.clone(), file.stamp);
+        // Asked by GTID, the server may start with a file that lies behind us.
+        if file.base + offset_of(u64::MAX) >= self.mark.position {
+            (self.file, self.mark.stamp) = (file.name.clone(), file.stamp);
+        }
     }
 
     #[inline]
@@ -211,36 +189,34 @@ impl Interpreter {
                     kind::INCIDENT => "the server noted in its binlog that it could not log some changes".to_owned(),
                     _ => format!("the binlog has an event of type {other}, which wakeline does not know"),
                 };
-                let is_alone = self.open.is_none();
-                if is_alone {
-                    self.begin(event, Opening::default());
-                }
+                self.begin_unless_open(event);
                 self.lose_everywhere(&reason);
-                if is_alone {
-                    self.commit(event.end)?;
-                }
+                self.commit_unless_begun(event.end)?;
             }
         }
         Ok(())
     }
 
-    pub(super) fn begin(&mut self, event: &Event, opening: Opening) {
+    pub(super) fn begin_unless_open(&mut self, event: &Event) {
+        if self.open.is_none() {
+            self.begin(event, Opening::default());
+        }
+    }
+
+    /// Without a BEGIN, one event is a whole transaction.
+    pub(super) fn commit_unless_begun(&mut self, end: u64) -> Result<(), Garbled> {
+        if self.open.as_ref().is_some_and(|open| !open.opening.has_begun) { self.commit(end) } else { Ok(()) }
+    }
+
+    fn begin(&mut self, event: &Event, opening: Opening) {
         if self.mappings.len() > MAX_MAPPINGS {
             self.mappings.clear();
         }
         self.mark.position = self.mark.position.max(event.start);
         let is_xa = opening.is_xa;
-        self.open = Some(Open { opening, server: event.server, ..Open::default() });
+        self.open = Some(Open::new(opening, event.server));
         if is_xa {
             self.begin_xa();
-        }
-    }
-
-    /// Its batches hold nothing else.
-    pub(super) fn begin_xa(&mut self) {
-        self.outbox.flush(&self.mark);
-        if let Some(open) = &mut self.open {
-            open.xa = Some(Prepared { position: self.mark.position, ..Prepared::default() });
         }
     }
 
@@ -317,9 +293,14 @@ impl Interpreter {
         }
     }
 
+    #[inline]
+    fn is_survey_due(&self) -> bool {
+        self.untold.is_some() && self.catalog.may_survey()
+    }
+
     /// Reports the tables and these gaps, behind all that has been committed.
-    pub(super) fn tell(&mut self, mut gaps: Vec<(TableName, String)>, born: Vec<TableName>) {
-        let position = self.mark.position;
+    pub(super) fn tell(&mut self, mut gaps: Vec<(TableName, String)>) {
+        let (position, born) = (self.mark.position, self.untold.take().unwrap_or_default());
         gaps.retain(|(table, _)| self.catalog.is_new_gap(table, position));
         for (_, reason) in &mut gaps {
             *reason = format!("at {}:{}, {reason}", self.file, offset_of(position));
@@ -333,8 +314,8 @@ impl Interpreter {
     #[inline]
     pub(super) fn commit(&mut self, end: u64) -> Result<(), Garbled> {
         let open = self.open.take().ok_or(Garbled)?;
-        if open.concerns_capture || !open.gaps.is_empty() {
-            self.tell(open.gaps, open.born);
+        if self.is_survey_due() || !open.gaps.is_empty() {
+            self.tell(open.gaps);
         }
         self.outbox.commit(&self.mark, open.transaction.map(|(transaction, _)| transaction), end);
         self.mark.has_gtids = open.opening.gtid.inspect(|gtid| self.mark.gtids.add(gtid)).is_some();
@@ -344,99 +325,5 @@ impl Interpreter {
             self.milestones.extend(open.leaves_notes.then_some(end));
         }
         Ok(())
-    }
-
-    fn prepare(&mut self, event: &Event) -> Result<(), Garbled> {
-        let open = self.open.as_mut().ok_or(Garbled)?;
-        let mut prepared = Prepared { gaps: std::mem::take(&mut open.gaps), ..open.xa.take().ok_or(Garbled)? };
-        self.waiting.append(&mut prepared, &self.outbox.batch.take());
-        let is_one_phase = Fields(event.body).u8()? == 1;
-        if is_one_phase {
-            self.start_replay(prepared, event.end);
-            return Ok(());
-        }
-        self.commit(event.end)?;
-        self.mark.prepared.push(prepared);
-        Ok(())
-    }
-
-    pub(super) fn start_replay(&mut self, mut prepared: Prepared, end: u64) {
-        self.outbox.flush(&self.mark);
-        if !prepared.gaps.is_empty() {
-            self.tell(std::mem::take(&mut prepared.gaps), Vec::new());
-        }
-        self.replay = Some(Replay { prepared, next: 0, end });
-    }
-
-    /// Sends the next batch of the XA transaction that is being committed, or ends it.
-    pub async fn replay(&mut self) -> Result<(), Fault> {
-        let (Some(replay), Some(open)) = (&mut self.replay, &mut self.open) else { return Ok(()) };
-        if replay.next < replay.prepared.batches {
-            let commit = open.transaction(&self.mark, &self.file).0.clone();
-            self.outbox.send_part(self.waiting.batch(&replay.prepared, replay.next, commit).await?);
-            replay.next += 1;
-        } else if let Some(Replay { prepared, end, .. }) = self.replay.take() {
-            self.decide(&prepared, end).map_err(|_| self.garbled(kind::QUERY))?;
-        }
-        Ok(())
-    }
-
-    /// Ends the transaction that carries its outcome.
-    pub(super) fn decide(&mut self, prepared: &Prepared, end: u64) -> Result<(), Garbled> {
-        self.waiting.decide(prepared, end);
-        self.mark.prepared.retain(|other| other.position != prepared.position);
-        self.open.as_mut().ok_or(Garbled)?.leaves_notes = true;
-        self.commit(end)
-    }
-}
-
-impl Open {
-    pub fn end_run(&mut self) {
-        self.run += u32::from(self.run_of.take().is_some());
-        self.index = 0;
-    }
-
-    pub fn lose(&mut self, table: &TableName, reason: &str) {
-        if self.gaps.iter().all(|(lost, _)| lost != table) {
-            self.gaps.push((table.clone(), reason.to_owned()));
-        }
-    }
-
-    #[inline]
-    fn transaction(&mut self, mark: &Mark, file: &Arc<str>) -> &(Transaction, u64) {
-        self.transaction.get_or_insert_with(|| {
-            let global_id = self.opening.gtid.as_ref().map(ToString::to_string);
-            let hash = global_id.as_ref().map_or(0, |id| crc32fast::hash(id.as_bytes()));
-            let (position, server, session) = (mark.position, self.server, self.session);
-            let place = Place {
-                serial: mark.serial,
-                global_id,
-                file: file.clone(),
-                offset: offset_of(position),
-                server,
-                session,
-            };
-            let (commit_time_us, place) = (self.opening.commit_time_us, Some(Arc::new(place)));
-            (
-                Transaction { commit: position, id: position, commit_time_us, place, ..Default::default() },
-                u64::from(hash) << 32,
-            )
-        })
-    }
-
-    /// The next one, without its rows.
-    #[inline]
-    fn change(
-        &mut self,
-        mark: &Mark,
-        file: &Arc<str>,
-        outbox: &mut Outbox,
-        table: &Arc<Table>,
-        operation: Operation,
-    ) -> Change {
-        let (run, index) = (self.run, self.index);
-        let (transaction, upper) = self.transaction(mark, file);
-        let (table, transaction) = (outbox.batch.table_index(table), outbox.batch.transaction_index(transaction));
-        Change { operation, table, transaction, offset: upper | u64::from(run), index, before: None, after: None }
     }
 }

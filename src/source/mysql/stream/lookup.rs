@@ -67,7 +67,7 @@ pub async fn describe_all(shared: &Shared, listing: Listing) -> Result<Vec<(Tabl
             false => describe(&mut connection, &shared.server, &table).await?,
         };
         if let Described::Table(definition) = &mut described {
-            settle_labels(&mut connection, &table, definition).await?;
+            settle_labels(&mut connection, &shared.server, &table, definition).await?;
         }
         all.push((table, described));
     }

@@ -6,11 +6,13 @@
 mod catalog;
 mod interpreter;
 mod lookup;
+mod open;
 mod outbox;
 mod prepared;
 mod rows;
 mod shapes;
 mod statements;
+mod xa;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};

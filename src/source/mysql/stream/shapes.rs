@@ -83,7 +83,7 @@ fn treat(
             "its rows cannot be matched to its columns: {reason}. With binlog_row_metadata=FULL they name their own"
         )));
     };
-    definition.columns.iter_mut().zip(&map.columns).for_each(|(column, mapped)| column.nullable = mapped.nullable);
+    definition.columns.iter_mut().zip(&map.columns).for_each(|(column, mapped)| mapped.correct(column));
     let hash = ColumnDefinition::new(String::new(), Kind::Integer { bytes: 8, unsigned: true }, String::new());
     let mut decoders = Vec::new();
     for (mapped, column) in map.columns.iter().zip(definition.columns.iter().chain(std::iter::repeat(&hash))) {

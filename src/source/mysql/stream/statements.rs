@@ -7,7 +7,7 @@ use super::interpreter::{Interpreter, Stop};
 use super::lookup::Need;
 use super::shapes;
 use crate::source::mysql::binlog::Event;
-use crate::source::mysql::binlog::event::{Circumstances, Opening, Query};
+use crate::source::mysql::binlog::event::{Circumstances, Query};
 use crate::source::mysql::schema::history::Occasion;
 use crate::source::mysql::schema::statement::{Ddl, Statement};
 use crate::source::mysql::schema::{Dialect, tokens};
@@ -18,9 +18,7 @@ const KEEP_ROW_FORMAT: &str = "Have every session keep binlog_format=ROW";
 impl Interpreter {
     pub(super) fn statement(&mut self, event: &Event) -> Result<(), Stop> {
         let query = Query::parse(event)?;
-        if self.open.is_none() {
-            self.begin(event, Opening::default());
-        }
+        self.begin_unless_open(event);
         let open = self.open.as_mut().ok_or(Garbled)?;
         open.session.get_or_insert(query.session);
         if *query.text == *b"BEGIN" {
@@ -68,26 +66,7 @@ impl Interpreter {
             Statement::Write(targets) => self.write(targets, &text, &circumstances.dialect)?,
             Statement::Harmless => self.indirections = None,
         }
-        if self.open.as_ref().is_some_and(|open| !open.opening.has_begun) {
-            self.commit(event.end)?;
-        }
-        Ok(())
-    }
-
-    fn end_xa(&mut self, xid: &str, commits: bool, end: u64) -> Result<(), Garbled> {
-        match self.mark.prepared.iter().find(|prepared| prepared.xid == xid).cloned() {
-            Some(prepared) if commits && (prepared.batches > 0 || !prepared.gaps.is_empty()) => {
-                self.start_replay(prepared, end);
-                Ok(())
-            }
-            Some(prepared) => self.decide(&prepared, end),
-            None => {
-                if commits && end > self.mark.first_settled {
-                    self.lose_everywhere("an XA transaction was committed that had been prepared before capture began");
-                }
-                self.commit(end)
-            }
-        }
+        Ok(self.commit_unless_begun(event.end)?)
     }
 
     fn follow(&mut self, ddl: &Ddl, text: &str, circumstances: &Circumstances, end: u64) -> Result<(), Stop> {
@@ -116,9 +95,14 @@ impl Interpreter {
         let truncated = effects.truncated.filter(|table| self.catalog.captures(table));
         let definition = truncated.as_ref().and_then(|table| self.catalog.history.definition(table));
         let open = self.open.as_mut().ok_or(Garbled)?;
-        open.born.extend(effects.born);
         open.leaves_notes = true;
-        open.concerns_capture |= subjects.iter().any(|table| table.name.is_empty() || shared.settings.wants(table));
+        if let Some(born) = &mut self.untold {
+            // The name may stand for other rows now.
+            born.retain(|table| !subjects.contains(table));
+        }
+        if subjects.iter().any(|table| table.name.is_empty() || shared.settings.wants(table)) {
+            self.untold.get_or_insert_default().extend(effects.born);
+        }
         match (truncated, definition) {
             (Some(table), Some(definition)) => self.truncate(&shapes::table_of(&shared, &table, definition)),
             (Some(table), None) => open.lose(&table, "it was truncated while its columns were not known"),

@@ -139,10 +139,12 @@ impl Key {
     /// Spelled out, since the servers do not use an index to compare rows of values.
     pub fn condition(&self, range: &Range<Bound>) -> String {
         let compare = |literals: &[String], beyond: &str, last: &str| {
-            let pairs = self.0.iter().map(|column| quote_name(&column.name)).zip(literals).rev();
-            pairs.fold(String::new(), |rest, (column, literal)| match rest.is_empty() {
-                true => format!("{column} {last} {literal}"),
-                false => format!("({column} {beyond} {literal} OR {column} = {literal} AND {rest})"),
+            self.0.iter().zip(literals).rev().fold(String::new(), |rest, (column, literal)| match rest.is_empty() {
+                true => comparison(column, last, literal),
+                false => {
+                    let (name, first) = (quote_name(&column.name), comparison(column, beyond, literal));
+                    format!("({first} OR {name} = {literal} AND {rest})")
+                }
             })
         };
         match (&range.start, &range.end) {
@@ -154,5 +156,22 @@ impl Key {
                 format!("{} AND {}", compare(lower, ">", ">"), compare(upper, "<", "<="))
             }
         }
+    }
+}
+
+/// An index serves an ENUM only for equality, so a range of it is written as a list.
+fn comparison(column: &ColumnDefinition, operator: &str, literal: &str) -> String {
+    let name = quote_name(&column.name);
+    let (Kind::Enum(labels), Ok(number)) = (&column.kind, literal.parse::<usize>()) else {
+        return format!("{name} {operator} {literal}");
+    };
+    let numbers = match operator {
+        ">" => number + 1..labels.texts.len() + 1,
+        "<" => 0..number,
+        _ => 0..number + 1,
+    };
+    match numbers.is_empty() {
+        true => "FALSE".into(),
+        false => format!("{name} IN ({})", numbers.map(|number| number.to_string()).collect::<Vec<_>>().join(", ")),
     }
 }

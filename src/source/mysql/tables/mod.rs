@@ -78,7 +78,8 @@ impl Tables for Reads {
     async fn preview(&self, table: &TableName, statements: &str) -> Result<(Arc<Table>, Arc<Table>), Fault> {
         let now = definition(&self.shared, table).await?.ok_or_else(|| Fault::definite(format!("{table} is gone")))?;
         let dialect = Dialect { database: table.schema.clone(), ..self.shared.server.dialect() };
-        let unknown = |reason| Fault::definite(format!("cannot tell what the statements would make of {table}: {reason}"));
+        let unknown =
+            |reason| Fault::definite(format!("cannot tell what the statements would make of {table}: {reason}"));
         let all = Statement::parse_all(statements, &dialect).into_iter().flatten();
         let mut then = None;
         for statement in all.filter(|statement| statement.subjects(&dialect).contains(table)) {
@@ -95,10 +96,10 @@ impl Tables for Reads {
     }
 
     async fn plan(&self, selection: &Selection, seam: Option<Arc<Seam>>) -> Result<Option<Arc<dyn Plan>>, Fault> {
-        let is_captured = self.shared.captured.lock().contains_key(&selection.table);
-        let Some(definition) = definition(&self.shared, &selection.table).await?.filter(|_| is_captured) else {
+        if !self.shared.captured.lock().contains_key(&selection.table) {
             return Ok(None);
-        };
+        }
+        let Some(definition) = definition(&self.shared, &selection.table).await? else { return Ok(None) };
         Ok(Some(Arc::new(plan::Snapshot::new(self.shared.clone(), selection, definition, seam).await?)))
     }
 }

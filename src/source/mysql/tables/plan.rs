@@ -95,7 +95,7 @@ impl Snapshot {
         if now.columns != self.definition.columns || now.key() != self.table.key {
             return Ok(false);
         }
-        connection.start_query(&format!("{}{}", self.query, self.key.condition(range))).await.map(|_| true)
+        connection.send_query(&format!("{}{}", self.query, self.key.condition(range))).await.map(|_| true)
     }
 
     async fn open_at(&self, seam: &Seam) -> Result<Option<Chunk>, Fault> {
@@ -106,7 +106,7 @@ impl Snapshot {
             return Ok(None);
         }
         view.tables.push(self.table.name.clone());
-        let obstructs = obstruction(self.shared.clone(), view.tables.clone());
+        let obstructs = obstruction(self.shared.clone(), view.tables.clone(), connection.id);
         let rows = ChunkRows::new(&self.shared, &self.table, &self.decoders, connection, Some(view));
         Ok(Some(Chunk { after: seam.position, visibility: Arc::new(Before(seam.position)), rows, obstructs }))
     }
@@ -191,10 +191,15 @@ impl Plan for Snapshot {
         let Some(units) = self.layout.lock().in_table(part, &units) else { return Ok(None) };
         let (shared, finding) = (&self.shared, self.finding.lock().await);
         let mut connection = shared.pool.get().await?;
+        let mut obstructs = obstruction(shared.clone(), vec![self.table.name.clone()], connection.id);
         let range = async {
             Ok(self.bound(&mut connection, units.start).await?..self.bound(&mut connection, units.end).await?)
         };
-        let Some(range) = unless_void(range.await)? else { return Ok(None) };
+        let range = tokio::select! {
+            range = range => unless_void(range)?,
+            () = &mut obstructs => None,
+        };
+        let Some(range) = range else { return Ok(None) };
         drop(finding);
 
         // All below the floor was visible before the view opened, and all that it sees was logged before `after`.
@@ -205,7 +210,6 @@ impl Plan for Snapshot {
             return Ok(None);
         }
         let rows = ChunkRows::new(shared, &self.table, &self.decoders, connection, None);
-        let obstructs = obstruction(shared.clone(), vec![self.table.name.clone()]);
         Ok(Some(Chunk { after, visibility: Arc::new(Before(floor)), rows, obstructs }))
     }
 }

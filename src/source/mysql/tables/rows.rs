@@ -25,6 +25,8 @@ pub struct ChunkRows {
     /// Gets the connection back at the end.
     view: Option<OwnedMutexGuard<View>>,
     zero_dates: metrics::Counter,
+    /// The server may keep even the start of its answer back until it has found some rows.
+    has_begun: bool,
 }
 
 impl ChunkRows {
@@ -42,6 +44,7 @@ impl ChunkRows {
             connection: Some(connection),
             view,
             zero_dates,
+            has_begun: false,
         })
     }
 }
@@ -50,6 +53,9 @@ impl ChunkRows {
 impl Rows for ChunkRows {
     async fn next(&mut self, batch: &mut Batch, rows: &mut Vec<RowId>) -> Result<bool, Fault> {
         let Some(connection) = &mut self.connection else { return Ok(false) };
+        if !std::mem::replace(&mut self.has_begun, true) {
+            connection.skip_columns().await?;
+        }
         while !batch.is_full() {
             let Some(packet) = connection.buffered()? else {
                 connection.fill().await?;
@@ -88,8 +94,8 @@ impl Rows for ChunkRows {
 }
 
 /// Resolves once DDL waits for one of the tables. Every new reader then queues behind that, so a probe does too, which
-/// takes no privilege to find out.
-pub fn obstruction(shared: Arc<Shared>, tables: Vec<TableName>) -> BoxFuture<'static, ()> {
+/// takes no privilege to find out. `reader` is the chunk's session.
+pub fn obstruction(shared: Arc<Shared>, tables: Vec<TableName>, reader: u64) -> BoxFuture<'static, ()> {
     Box::pin(async move {
         loop {
             tokio::time::sleep(PROBE_INTERVAL).await;
@@ -97,6 +103,8 @@ pub fn obstruction(shared: Arc<Shared>, tables: Vec<TableName>) -> BoxFuture<'st
             for table in &tables {
                 let probe = connection.rows(&format!("SELECT 1 FROM {} LIMIT 0", quote_table(table))).await;
                 if probe.is_err_and(|error| error.is(&[code::LOCK_TIMEOUT])) {
+                    // A query that is sending nothing would not notice that its connection has been closed.
+                    tokio::spawn(async move { connection.rows(&format!("KILL {reader}")).await });
                     return;
                 }
             }

@@ -47,16 +47,14 @@ impl Charset {
         codes.truncate([1, 2, 3, 2][character_width(name) as usize - 1]);
         let sql = format!(
             "WITH nibbles AS ({nibbles}), bytes AS (SELECT a.n * 16 + b.n n FROM nibbles a, nibbles b), codes AS ({})
-             SELECT n, CONVERT(CHAR(n USING {name}) USING utf8mb4) FROM codes
-             WHERE CAST(CHAR(n USING {name}) AS BINARY) = CHAR(n) AND CHAR_LENGTH(CHAR(n USING {name})) = 1",
+             SELECT n, CONVERT(CHAR(n USING {name}) USING utf8mb4) FROM codes",
             codes.join(" UNION ALL ")
         );
         let (mut single, mut longer) = ([None; 256], HashMap::new());
         for row in connection.rows(&sql).await? {
             let code: u32 = row.get(0)?;
-            // The server writes a question mark for what it cannot convert.
-            let Some(character) = row.text(1).chars().next().filter(|&character| character != '?' || code == 0x3f)
-            else {
+            // The server writes nothing, or a question mark, for what it cannot convert.
+            let Some(character) = row.text(1).parse().ok().filter(|&character| character != '?' || code == 0x3f) else {
                 continue;
             };
             match single.get_mut(code as usize) {

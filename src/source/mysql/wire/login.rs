@@ -91,7 +91,8 @@ async fn log_in(url: &Url, host: &Host, password: &[u8]) -> Result<Connection, E
             }
         }
     };
-    let mut connection = Connection { socket, packets: Packets::default(), is_idle: false, holds_something: false };
+    let mut connection =
+        Connection { socket, packets: Packets::default(), is_idle: false, holds_something: false, id: 0 };
     let mut login = Login { password, challenge, is_private: uses_tls || matches!(host, Host::Socket(_)) };
     if login.challenge.plugin != b"caching_sha2_password" {
         login.challenge.plugin = b"mysql_native_password".to_vec();

@@ -153,6 +153,8 @@ pub struct Connection {
     is_idle: bool,
     /// Set by whoever starts a transaction or takes a lock.
     pub holds_something: bool,
+    /// The server's number for the session, once a pool has asked.
+    pub id: u64,
 }
 
 impl Connection {
@@ -191,9 +193,12 @@ impl Connection {
         Ok(self.buffered()?.unwrap_or_default())
     }
 
-    /// Sends a query and passes over its columns' descriptions. Returns how many there are; with none, no rows follow.
-    pub async fn start_query(&mut self, sql: &str) -> Result<usize, Error> {
-        self.command(QUERY, sql.as_bytes()).await?;
+    pub async fn send_query(&mut self, sql: &str) -> Result<(), Error> {
+        self.command(QUERY, sql.as_bytes()).await
+    }
+
+    /// Passes over the descriptions of an answer's columns. Returns how many there are; with none, no rows follow.
+    pub async fn skip_columns(&mut self) -> Result<usize, Error> {
         let columns = Fields(self.receive().await?).packed()? as usize;
         self.is_idle = columns == 0;
         while !self.is_idle && !is_end(self.receive().await?) {}
@@ -208,7 +213,8 @@ impl Connection {
     /// For a query that may take long.
     pub async fn rows_patiently(&mut self, sql: &str) -> Result<Vec<Row>, Error> {
         let outcome = async {
-            let (columns, mut rows) = (self.start_query(sql).await?, Vec::new());
+            self.send_query(sql).await?;
+            let (columns, mut rows) = (self.skip_columns().await?, Vec::new());
             while !self.is_idle {
                 let mut fields = Fields(self.receive().await?);
                 if is_end(fields.0) {

@@ -11,7 +11,7 @@ use super::{Connection, Error, Host, Url};
 
 const MAX_IDLE: Duration = Duration::from_secs(10);
 /// MariaDB has no UUID.
-const IDENTITY: &str = "SELECT /*!80000 @@server_uuid, */ @@server_id, @@read_only";
+const IDENTITY: &str = "SELECT /*!80000 @@server_uuid, */ @@server_id, CONNECTION_ID(), @@read_only";
 
 pub struct Pool {
     pub url: Url,
@@ -25,6 +25,7 @@ pub struct Pool {
 /// Also says whether it is read-only.
 async fn identify(connection: &mut Connection) -> Result<(String, bool), Error> {
     let row = connection.row(IDENTITY).await?;
+    connection.id = row.get(row.0.len().saturating_sub(2))?;
     Ok((row.text(0), !["0", "OFF"].contains(&&*row.text(row.0.len() - 1))))
 }
 
