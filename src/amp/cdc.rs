@@ -6,10 +6,11 @@
 //!
 //! The two stores need no common transaction. An id is stored before its batch, and the batch before its Insert is
 //! handed out; an id that has no batch was never seen. Batches are pruned after the commit that allows it, and a prune
-//! that a crash prevents is made up for by the next.
+//! that a crash prevents is made up for by the next. Those of a committed Delete go at once, because a microbatch that
+//! fails again and again brings no watermark to prune by.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
@@ -44,7 +45,7 @@ impl CdcEvent {
 /// They are not pruned while this exists.
 pub struct DeletedBatches {
     events: BoxStream<'static, Result<StoredBatch, Error>>,
-    _first: Arc<Id>,
+    _ids: Arc<[Id]>,
 }
 
 stream_of!(DeletedBatches, StoredBatch);
@@ -146,8 +147,8 @@ struct Tally {
     awaited: VecDeque<Id>,
     /// Every event before this was handed out, or needs no consumer.
     seen: Id,
-    /// The first batch of each Delete that may still be read.
-    in_use: Vec<Weak<Id>>,
+    /// Each Delete that is not committed or may still be read, and its batches, which its reader shares.
+    deletes: Vec<(Id, Arc<[Id]>)>,
     pruned: Option<Id>,
 }
 
@@ -168,21 +169,21 @@ impl Keeper {
             TransactionEvent::Undo(undo) => {
                 let found = undo.invalidate.into_iter().map(|ids| self.batches.seek(ids));
                 let ids = found.collect::<Result<Vec<_>, _>>()?.concat();
-                (!ids.is_empty()).then(|| CdcEvent::Delete { id, batches: self.lazily(ids) })
+                (!ids.is_empty()).then(|| CdcEvent::Delete { id, batches: self.lazily(id, ids) })
             }
             TransactionEvent::Watermark { .. } => None,
         };
         self.count(id, visible)
     }
 
-    fn lazily(self: &Arc<Self>, ids: Vec<Id>) -> DeletedBatches {
-        let (first, keeper) = (Arc::new(ids[0]), self.clone());
-        self.tally.lock().in_use.push(Arc::downgrade(&first));
+    fn lazily(self: &Arc<Self>, delete: Id, ids: Vec<Id>) -> DeletedBatches {
+        let (shared, keeper) = (Arc::<[Id]>::from(&ids[..]), self.clone());
+        self.tally.lock().deletes.push((delete, shared.clone()));
         let loaded = stream::iter(ids).then(move |id| {
             let keeper = keeper.clone();
             blocking(move || keeper.batches.load(id))
         });
-        DeletedBatches { events: loaded.try_filter_map(|stored| std::future::ready(Ok(stored))).boxed(), _first: first }
+        DeletedBatches { events: loaded.try_filter_map(|stored| std::future::ready(Ok(stored))).boxed(), _ids: shared }
     }
 
     fn count(&self, id: Id, visible: Option<CdcEvent>) -> Result<Option<CdcEvent>, Error> {
@@ -198,13 +199,17 @@ impl Keeper {
     /// Commits the events before `committed`, and the hidden ones that follow them.
     fn settle(&self, tally: &mut Tally, committed: Id) -> Result<(), Error> {
         while tally.awaited.pop_front_if(|id| *id < committed).is_some() {}
-        let allowed = {
+        let (allowed, committed) = {
             let mut ledger = self.ledger.lock();
             ledger.commit(committed, tally.awaited.front().copied().unwrap_or(tally.seen))?;
-            ledger.head().pruned
+            (ledger.head().pruned, ledger.head().committed)
         };
-        tally.in_use.retain(|first| first.strong_count() > 0);
-        let firsts = tally.in_use.iter().filter_map(Weak::upgrade);
+        for (_, ids) in tally.deletes.extract_if(.., |(id, ids)| *id < committed && Arc::strong_count(ids) == 1) {
+            if let Err(error) = self.turn.write(|| self.batches.discard(&ids)) {
+                tracing::warn!("deleted batches are kept until they are old, because {error}");
+            }
+        }
+        let firsts = tally.deletes.iter().map(|(_, ids)| ids[0]);
         let cutoff = firsts.fold(allowed, |cutoff, first| cutoff.min(first.checked_sub(1)));
         if let Some(through) = cutoff.filter(|_| cutoff > tally.pruned) {
             match self.turn.write(|| self.batches.prune(through)) {

@@ -45,6 +45,7 @@ pub struct Client {
 pub struct Query {
     pub(super) client: Client,
     pub(super) sql: String,
+    pub(super) label: String,
     pub(super) retention: u64,
     pub(super) first_id: Id,
     pub(super) merge_bytes: usize,
@@ -131,6 +132,7 @@ impl Client {
         Query {
             client: self.clone(),
             sql: sql.trim().to_owned(),
+            label: String::new(),
             retention: DEFAULT_RETENTION,
             first_id: 0,
             merge_bytes: 0,
@@ -228,6 +230,11 @@ impl Query {
     /// Each batch costs a durable write, so this is much faster where they are small. It is off by default.
     pub fn merge_up_to(self, bytes: usize) -> Self {
         Self { merge_bytes: bytes, ..self }
+    }
+
+    /// Stored with the state, where [`Head::label`](super::Head::label) finds it. It may say what the rows were made into.
+    pub fn label(self, label: String) -> Self {
+        Self { label, ..self }
     }
 
     /// Where the ids start when the state is empty, if not at 0. It keeps a new stream's ids apart from an old one's.

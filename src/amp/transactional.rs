@@ -175,6 +175,7 @@ impl Query {
         let connection = self.protocol(state.watermarks.last().map_or(&[], |watermark| &watermark.ranges)).await?;
         state.head.check_columns(connection.schema())?;
         (state.head.query, state.head.schema) = (self.sql.clone(), STANDARD.encode(&connection.schema_ipc));
+        state.head.label.clone_from(&self.label);
 
         let retention = self.retention;
         let ledger = blocking(move || Ledger::open(store, turn, state, retention)).await?;

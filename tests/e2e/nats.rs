@@ -62,6 +62,21 @@ fn tail_publishes_with_only_a_server_under_escaped_subjects_and_replays_are_drop
 }
 
 #[test]
+fn a_replay_that_the_server_knows_only_the_end_of_leaves_the_newest_change_last() {
+    let db = Database::with_publication_and_slot(&Load::table("ev", 0));
+    db.run("INSERT INTO ev VALUES (1, 1); UPDATE ev SET n = 2; DELETE FROM ev");
+    let (nats, tail) = (Nats::start(""), Service::new(""));
+    // Leaving the insert out at first is as if its id had aged out of the duplicate window.
+    for (copy, more) in [("part", "--skip-operations insert"), ("replay", ""), ("again", "")] {
+        db.run_named(&format!("SELECT pg_copy_logical_replication_slot('$PUB', '$PUB_{copy}')"));
+        let flags = format!("-p $PUB -s $PUB_{copy} -f debezium -t nats --nats-server {} {more}", nats.url());
+        tail.tail(&db, &flags).expect(0);
+    }
+    let expected = ["update", "delete", "insert", "update", "delete"].map(|it| format!("postgres.public.ev.{it}"));
+    assert_eq!(subjects(&nats.read("postgres_replication")), expected);
+}
+
+#[test]
 fn each_change_is_stored_once_and_in_order_through_restarts_and_beside_another_publisher() {
     let (db, nats) = (Database::new(&Load::table("ev", 0)), Nats::start(""));
     let service = Service::start(&(db.to_file("") + &sink(&nats, "")));

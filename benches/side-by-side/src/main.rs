@@ -46,7 +46,10 @@ fn main() -> ExitCode {
     if !of_mysql.is_empty() {
         mysql::run(&options, &of_mysql, &mut report);
     }
-    let (remote, local): (Vec<Case>, _) = others.iter().filter(|&&case| !matches!(case, Case::Sinks | Case::Amp)).partition(|&&case| case == Case::Remote);
+    let (remote, local): (Vec<Case>, _) = others
+        .iter()
+        .filter(|&&case| !matches!(case, Case::Sinks | Case::Amp))
+        .partition(|&&case| case == Case::Remote);
     if !local.is_empty() {
         let rig = Rig::start(&options, None);
         local.into_iter().for_each(|case| run_case(&rig, case, &mut report));

@@ -45,7 +45,17 @@ pub enum Case {
     MysqlSnapshot,
 }
 
-const CASES: [Case; 9] = [Case::Bulk, Case::Oltp, Case::Latency, Case::Snapshot, Case::Remote, Case::Sinks, Case::MysqlBulk, Case::MysqlSnapshot, Case::Amp];
+const CASES: [Case; 9] = [
+    Case::Bulk,
+    Case::Oltp,
+    Case::Latency,
+    Case::Snapshot,
+    Case::Remote,
+    Case::Sinks,
+    Case::MysqlBulk,
+    Case::MysqlSnapshot,
+    Case::Amp,
+];
 
 impl Case {
     pub fn is_mysql(self) -> bool {
@@ -54,7 +64,13 @@ impl Case {
 
     pub fn full_size(self) -> u64 {
         match self {
-            Self::Bulk | Self::Snapshot | Self::Remote | Self::Sinks | Self::Amp | Self::MysqlBulk | Self::MysqlSnapshot => 2_000_000,
+            Self::Bulk
+            | Self::Snapshot
+            | Self::Remote
+            | Self::Sinks
+            | Self::Amp
+            | Self::MysqlBulk
+            | Self::MysqlSnapshot => 2_000_000,
             Self::Oltp => 500_000,
             Self::Latency => 100_000,
         }
@@ -137,7 +153,9 @@ impl Options {
                 vec![Contender::Wakeline, Contender::AvroWakeline, Contender::Debezium, Contender::Recvlogical]
             }
             Case::Bulk | Case::Oltp => vec![Contender::Wakeline, Contender::Debezium, Contender::Recvlogical],
-            Case::Latency | Case::Snapshot | Case::MysqlBulk | Case::MysqlSnapshot => vec![Contender::Wakeline, Contender::Debezium],
+            Case::Latency | Case::Snapshot | Case::MysqlBulk | Case::MysqlSnapshot => {
+                vec![Contender::Wakeline, Contender::Debezium]
+            }
             Case::Sinks => vec![Contender::Wakeline],
             Case::Remote => vec![Contender::Wakeline, Contender::UnpacedWakeline],
             Case::Amp => vec![Contender::Wakeline, Contender::FlightClient],

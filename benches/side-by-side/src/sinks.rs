@@ -101,7 +101,7 @@ impl Bench<'_> {
         sandbox
     }
 
-    /// In the native format, with default settings.
+    /// In the native format, and with default settings beyond `keys`.
     fn to_sink(&self, keys: &str, delivered: impl Fn() -> u64) -> Figures {
         self.workload.create_slot_before_backlog();
         let source =

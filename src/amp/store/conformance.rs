@@ -62,6 +62,13 @@ fn pruning_is_inclusive_and_idempotent<B: BatchStore>(open: impl Fn() -> B) {
     assert!(open().seek(0..=Id::MAX).unwrap().is_empty());
 }
 
+fn only_the_named_batches_are_discarded<B: BatchStore>(open: impl Fn() -> B) {
+    IDS.iter().for_each(|&id| open().append(&batch(id)).unwrap());
+    open().discard(&[1, 2, 256]).unwrap();
+    assert_eq!(open().seek(0..=Id::MAX).unwrap(), [0, 255, 1 << 40, Id::MAX]);
+    assert_eq!(open().load(256).unwrap(), None);
+}
+
 macro_rules! for_both_kinds {
     ($($check:ident: $memory:ty, $part:ident;)*) => {$(
         mod $check {
@@ -87,4 +94,5 @@ for_both_kinds! {
     only_the_latest_turn_writes: MemoryStateStore, state;
     batches_are_found_and_loaded: MemoryBatchStore, batches;
     pruning_is_inclusive_and_idempotent: MemoryBatchStore, batches;
+    only_the_named_batches_are_discarded: MemoryBatchStore, batches;
 }

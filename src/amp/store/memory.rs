@@ -61,4 +61,10 @@ impl BatchStore for MemoryBatchStore {
         self.0.lock().extract_if(..=through, |_, _| true).for_each(drop);
         Ok(())
     }
+
+    fn discard(&self, ids: &[Id]) -> Result<(), Error> {
+        let mut batches = self.0.lock();
+        ids.iter().for_each(|id| drop(batches.remove(id)));
+        Ok(())
+    }
 }

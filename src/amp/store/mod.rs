@@ -41,6 +41,11 @@ pub trait BatchStore: Send + Sync + 'static {
 
     /// Removes the batches up to and including `through`. To do so again changes nothing.
     fn prune(&self, through: Id) -> Result<(), Error>;
+
+    /// Removes the batches of a Delete that is committed. By default they are left for `prune`.
+    fn discard(&self, _ids: &[Id]) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,6 +59,8 @@ pub struct State {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Head {
     pub(super) query: String,
+    #[serde(default)]
+    pub(super) label: String,
     /// Arrow IPC, in base64.
     pub(super) schema: String,
     pub(super) next: Id,
@@ -71,6 +78,11 @@ impl Head {
     /// Whether no event stands or is owed. Such a state is tied to no query.
     pub fn is_blank(&self) -> bool {
         self.standing.is_empty() && self.standing_from == self.next && self.undos.is_empty() && self.pruned.is_none()
+    }
+
+    /// The [`Query::label`](super::Query::label) of the last stream that was opened.
+    pub fn label(&self) -> &str {
+        &self.label
     }
 
     /// No event has had this id or a later one.

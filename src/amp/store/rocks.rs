@@ -187,13 +187,18 @@ impl BatchStore for RocksBatchStore {
     }
 
     fn prune(&self, through: Id) -> Result<(), Error> {
-        let (unpruned_from, mut writes) = (&self.0.database.unpruned_from, WriteBatch::default());
+        let unpruned_from = &self.0.database.unpruned_from;
         let ids = self.seek(unpruned_from.load(Relaxed)..=through)?;
         let Some(&last) = ids.last() else { return Ok(()) };
-        ids.iter().flat_map(|&id| [key(RANGES, id), key(ROWS, id)]).for_each(|key| writes.delete(key));
-        self.0.write(writes, false)?;
+        self.discard(&ids)?;
         unpruned_from.store(last, Relaxed);
         Ok(())
+    }
+
+    fn discard(&self, ids: &[Id]) -> Result<(), Error> {
+        let mut writes = WriteBatch::default();
+        ids.iter().flat_map(|&id| [key(RANGES, id), key(ROWS, id)]).for_each(|key| writes.delete(key));
+        self.0.write(writes, false)
     }
 }
 

@@ -4,13 +4,13 @@
 mod tests;
 mod types;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use wakeline_actors::format::{Encoder, Format, Records, Undeliverable};
-use wakeline_actors::model::{Event, Operation, Row, Table, TableKind, TableName};
+use wakeline_actors::model::{Event, Operation, Position, Row, Table, TableKind, TableName};
 
 use super::cells::{self, Fault};
 use super::encoding::Json;
@@ -40,14 +40,21 @@ pub enum Values {
 pub struct Feldera {
     values: Values,
     layout: Layout,
-    /// The tables that have had rows, where the reader is known to have begun with none.
-    filled: Option<Arc<Mutex<HashSet<TableName>>>>,
+    contents: Option<Arc<Mutex<Contents>>>,
+}
+
+/// What a reader holds that is known to have begun with no rows.
+#[derive(Default)]
+struct Contents {
+    filled: HashSet<TableName>,
+    /// The truncate that was left out last. After a failed send it is encoded again, when its rows already have been.
+    opened_at: HashMap<TableName, Position>,
 }
 
 impl Feldera {
     /// With `starts_empty`, a snapshot's opening truncate is left out for as long as there is nothing to remove.
     pub fn new(values: Values, layout: Layout, starts_empty: bool) -> Self {
-        Self { values, layout, filled: starts_empty.then(Arc::default) }
+        Self { values, layout, contents: starts_empty.then(Arc::default) }
     }
 }
 
@@ -68,15 +75,15 @@ impl Format for Feldera {
             Values::Text => cells::string::<Json>(),
         });
         let rows = RowWriter::new(table, writers);
-        Box::new(FelderaEncoder { rows, layout: self.layout, filled: self.filled.clone() })
+        Box::new(FelderaEncoder { rows, layout: self.layout, contents: self.contents.clone(), has_rows: false })
     }
 }
 
 struct FelderaEncoder {
     rows: RowWriter,
     layout: Layout,
-    /// Until this encoder has entered its table.
-    filled: Option<Arc<Mutex<HashSet<TableName>>>>,
+    contents: Option<Arc<Mutex<Contents>>>,
+    has_rows: bool,
 }
 
 impl Encoder for FelderaEncoder {
@@ -84,8 +91,10 @@ impl Encoder for FelderaEncoder {
         if event.operation() == Operation::Truncate {
             return self.truncate(event);
         }
-        if let Some(filled) = self.filled.take() {
-            filled.lock().insert(event.table().name.clone());
+        if !std::mem::replace(&mut self.has_rows, true)
+            && let Some(contents) = &self.contents
+        {
+            contents.lock().filled.insert(event.table().name.clone());
         }
         let is_whole = |row: Row| row.absent_columns().next().is_none();
         // A new row that cannot be written may be skipped, and its old one must go all the same.
@@ -112,12 +121,14 @@ impl Encoder for FelderaEncoder {
 impl FelderaEncoder {
     #[cold]
     fn truncate(&self, event: Event) -> Result<(), Undeliverable> {
-        let is_empty = self.filled.as_ref().is_some_and(|filled| !filled.lock().contains(&event.table().name));
-        match event.transaction().synthetic {
-            true if is_empty => Ok(()),
-            true => Err(Undeliverable(VOIDED.into())),
-            false => Err(Undeliverable(TRUNCATED.into())),
+        if !event.transaction().synthetic {
+            return Err(Undeliverable(TRUNCATED.into()));
         }
+        let (table, position) = (&event.table().name, event.position());
+        let is_empty = |it: &Contents| !it.filled.contains(table) || it.opened_at.get(table) == Some(&position);
+        let contents = self.contents.as_ref().map(|contents| contents.lock()).filter(|contents| is_empty(contents));
+        contents.ok_or_else(|| Undeliverable(VOIDED.into()))?.opened_at.insert(table.clone(), position);
+        Ok(())
     }
 
     #[inline]

@@ -63,8 +63,11 @@ fn a_truncate_is_undeliverable_unless_there_is_nothing_to_remove() {
     let opening = || Events::of(orders()).within(snapshot.clone()).push(Truncate, &[], &[]);
     assert!(lines(Events::of(orders()).push(Truncate, &[], &[]), &fresh).unwrap_err().contains("`skip_operations`"));
     assert!(lines(opening(), &typed()).is_err());
-    assert_eq!(lines(opening().insert(&["1", NULL]), &fresh).unwrap().len(), 1);
-    assert!(lines(opening(), &fresh).is_err());
+    for _attempt in 0..2 {
+        assert_eq!(lines(opening().insert(&["1", NULL]), &fresh).unwrap().len(), 1);
+    }
+    let later = Transaction { commit: snapshot.commit + 1, ..snapshot.clone() };
+    assert!(lines(Events::of(orders()).within(later).push(Truncate, &[], &[]), &fresh).is_err());
 }
 
 #[test]

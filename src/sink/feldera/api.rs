@@ -72,8 +72,7 @@ impl Api {
     pub fn program(&self) -> Result<Program, Fault> {
         let answer = self.call("", None)?;
         match answer.status {
-            200 => Program::parse(&answer.body)
-                .ok_or_else(|| Fault::transient(format!("{} has not been compiled. Start it", self.name))),
+            200 => Program::parse(&answer.body).map_err(|why| Fault::transient(format!("{} {why}", self.name))),
             404 if Reply::of(&answer).error_code == "UnknownPipelineName" => Err(self.fault(&answer)),
             400 | 403..=405 | 501 => Ok(Program::default()),
             _ => Err(self.fault(&answer)),

@@ -6,13 +6,13 @@ use wakeline_actors::model::{Column, Table, ValueType};
 
 use crate::source::TableKey;
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct Program {
     /// `None` if the server does not show them. Each is then taken to have its source's key.
     tables: Option<Vec<Input>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, PartialEq)]
 struct Input {
     name: String,
     #[serde(default)]
@@ -29,12 +29,14 @@ pub fn missing(table: &str) -> String {
 }
 
 impl Program {
-    /// `None` until the pipeline's SQL has been compiled.
-    pub fn parse(description: &[u8]) -> Option<Self> {
-        let description: Value = serde_json::from_slice(description).unwrap_or_default();
+    /// One that cannot be read must not pass for one that is hidden, or no table's key would be checked.
+    pub fn parse(description: &[u8]) -> Result<Self, &'static str> {
+        let unreadable = |_| "has a description that is cut off, or is not Feldera's. Check its address";
+        let description: Value = serde_json::from_slice(description).map_err(unreadable)?;
         match description.get("program_info") {
-            Some(Value::Null) => None,
-            info => Some(Self { tables: info.and_then(|info| Vec::deserialize(&info["schema"]["inputs"]).ok()) }),
+            Some(Value::Null) => Err("has not been compiled. Start it"),
+            Some(info) => Ok(Self { tables: Some(Vec::deserialize(&info["schema"]["inputs"]).map_err(unreadable)?) }),
+            None => Ok(Self::default()),
         }
     }
 
@@ -58,16 +60,18 @@ impl Program {
         }
     }
 
-    /// The decimal columns whose values may have more digits after the point than Feldera keeps, each with that number.
+    /// The columns of decimals or money whose values may have more digits after the point than Feldera keeps, each with that number.
     /// It would cut the rest off, and say nothing.
     pub fn narrower_scales(&self, name: &str, source: &Table) -> Vec<(usize, i16)> {
         let narrower = |(index, column): (usize, &Column)| {
-            let ValueType::Decimal(size) = column.value_type else { return None };
             let is_named =
                 |field: &&Value| field["name"].as_str().is_some_and(|it| it.eq_ignore_ascii_case(&column.name));
-            let declared = &self.find(name)?.fields.iter().find(is_named)?["columntype"];
+            let mut declared = &self.find(name)?.fields.iter().find(is_named)?["columntype"];
+            while declared["type"] == "ARRAY" {
+                declared = &declared["component"];
+            }
             let scale = i16::try_from(declared["scale"].as_i64().filter(|_| declared["type"] == "DECIMAL")?).ok()?;
-            size.is_none_or(|size| size.scale > scale).then_some((index, scale))
+            may_exceed(&column.value_type, scale).then_some((index, scale))
         };
         source.columns.iter().enumerate().filter_map(narrower).collect()
     }
@@ -97,6 +101,24 @@ impl Program {
     }
 }
 
+fn may_exceed(value_type: &ValueType, places: i16) -> bool {
+    match value_type {
+        ValueType::Decimal(size) => size.is_none_or(|size| size.scale > places),
+        ValueType::Money { scale } => i32::from(*scale) > places.into(),
+        ValueType::Array { element, .. } => may_exceed(element, places),
+        _ => false,
+    }
+}
+
+/// Whether a decimal, an amount of money, or any in an array of them needs more than so many decimal places.
+pub fn exceeds(text: &[u8], places: i16) -> bool {
+    let is_long = |fraction: &[u8]| {
+        let digits = fraction.iter().take_while(|byte| byte.is_ascii_digit());
+        digits.skip(places.max(0) as usize).any(|&digit| digit != b'0')
+    };
+    text.split(|&byte| byte == b'.').skip(1).any(is_long)
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -122,6 +144,26 @@ mod tests {
         assert!(vet("heap", "id", true).unwrap_err().contains("double its rows"));
         assert!(vet("quoted", "id", true).unwrap_err().contains("no table quoted"));
         assert_eq!([program.address("PLAIN"), program.address("Quoted")], ["plain", "\"Quoted\""]);
-        assert!(Program::parse(br#"{"program_info":null}"#).is_none());
+    }
+
+    #[test]
+    fn a_description_that_cannot_be_read_does_not_pass_for_a_hidden_one() {
+        for description in ["", "<html>", r#"{"program_info":{"sch"#, r#"{"program_info":null}"#] {
+            assert!(Program::parse(description.as_bytes()).is_err(), "{description}");
+        }
+    }
+
+    #[test]
+    fn digits_that_would_be_cut_are_found_in_money_and_arrays_too() {
+        let tenths = json!({"type": "DECIMAL", "scale": 1});
+        let list = json!({"type": "ARRAY", "component": tenths});
+        let fields = json!([{"name": "cash", "columntype": tenths}, {"name": "list", "columntype": list}]);
+        let description = json!({"program_info": {"schema": {"inputs": [{"name": "t", "fields": fields}]}}});
+        let decimals = ValueType::Array { element: ValueType::Decimal(None).into(), delimiter: b',' };
+        let columns = vec![Column::new("cash", "", ValueType::Money { scale: 2 }), Column::new("list", "", decimals)];
+        let program = Program::parse(description.to_string().as_bytes()).unwrap();
+        assert_eq!(program.narrower_scales("t", &Table { columns, ..Table::gaps() }), [(0, 1), (1, 1)]);
+        let texts = ["-$1,234.50", "-$1,234.51", "{1.50,22,NULL}", "{{1.5},{2.05}}", "NaN"];
+        assert_eq!(texts.map(|text| exceeds(text.as_bytes(), 1)), [false, true, false, true, false]);
     }
 }

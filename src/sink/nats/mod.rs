@@ -21,7 +21,7 @@ use super::job::{Job, Permit};
 use crate::format::labelled::Label;
 
 /// The two ids' header names, their suffixes, and the framing.
-const OWN_HEADER_BYTES: usize = 192;
+const OWN_HEADER_BYTES: usize = 224;
 
 #[derive(Clone)]
 pub struct Settings {

@@ -7,8 +7,12 @@
 //!
 //! The chain lets one acknowledgement stand for many: if a message is new, and its sequence number lies exactly n past
 //! that of one which was new too, the n between are ours and all stored. In any other case each gets its own.
+//!
+//! The server forgets ids as they age, so it may store the start of a replay again and drop the rest, which would leave
+//! an older change of a row last. A duplicate whose first copy lies before its table's previous message is therefore
+//! sent again, under another id.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use async_nats::header::{NATS_EXPECTED_LAST_MESSAGE_ID, NATS_MESSAGE_ID};
@@ -79,6 +83,13 @@ struct Message {
     ends_job: bool,
 }
 
+impl Message {
+    /// Its subject without the operation. A `Relation` has none: each run adds its own, ahead of any replay.
+    fn table(&self) -> Option<&str> {
+        self.subject.rsplit_once('.').filter(|(_, operation)| *operation != "relation").map(|(table, _)| table)
+    }
+}
+
 #[derive(Deserialize)]
 struct Acknowledgement {
     error: Option<ApiError>,
@@ -105,6 +116,8 @@ struct Pipeline<'a> {
     window: usize,
     /// The stream's sequence number for the last acknowledged message, if that was new to it.
     last_sequence: Option<u64>,
+    /// The sequence number of each table's last acknowledged message.
+    table_ends: HashMap<String, u64>,
     last_progress: Instant,
 }
 
@@ -123,6 +136,7 @@ impl<'a> Pipeline<'a> {
             first_number: 0,
             window: MAX_WINDOW,
             last_sequence: None,
+            table_ends: HashMap::new(),
             last_progress: Instant::now(),
         })
     }
@@ -226,17 +240,48 @@ impl<'a> Pipeline<'a> {
             }
             // A cluster may call a message a duplicate, with no number, while its first copy can still fail.
             None if answer.seq > 0 && (count == 1 || is_next) => {
+                if answer.duplicate && self.rename_if_overtaken(answer.seq) {
+                    self.go_back();
+                    return Ok(());
+                }
+                self.note_table_ends(count as usize, answer.seq);
                 self.last_sequence = Some(answer.seq).filter(|_| !answer.duplicate);
                 self.window = (self.window + count as usize).min(MAX_WINDOW);
                 self.last_progress = Instant::now();
                 self.finish(count as usize);
             }
-            _ => {
-                self.first_number += std::mem::take(&mut self.sent) as u64;
-                (self.window, self.last_sequence) = (1, None);
-            }
+            _ => self.go_back(),
         }
         Ok(())
+    }
+
+    fn go_back(&mut self) {
+        self.first_number += std::mem::take(&mut self.sent) as u64;
+        (self.window, self.last_sequence) = (1, None);
+    }
+
+    /// For a first message that the stream has at `sequence`. Its new id is the same on a further replay.
+    fn rename_if_overtaken(&mut self, sequence: u64) -> bool {
+        let first = &mut self.messages[0];
+        let Some(end) = first.table().and_then(|table| self.table_ends.get(table)).filter(|&&end| end > sequence)
+        else {
+            return false;
+        };
+        let original = first.id.as_str().split('@').next().unwrap_or_default();
+        first.id = format!("{original}@{end}").try_into().expect("ids have no line breaks");
+        true
+    }
+
+    /// The first `count` messages are stored in a row, up to `last`.
+    fn note_table_ends(&mut self, count: usize, last: u64) {
+        let mut tables = self.messages.range(..count).map(Message::table).zip(last + 1 - count as u64..).peekable();
+        while let Some((table, sequence)) = tables.next() {
+            let Some(table) = table.filter(|_| tables.peek().is_none_or(|(next, _)| *next != table)) else { continue };
+            match self.table_ends.get_mut(table) {
+                Some(end) => *end = sequence,
+                None => _ = self.table_ends.insert(table.to_owned(), sequence),
+            }
+        }
     }
 
     /// Takes the first `count` messages as stored.

@@ -168,7 +168,20 @@ pub async fn check(settings: &Settings) -> Result<Vec<Finding>, Fault> {
     Ok(findings)
 }
 
+/// Whether the filter takes any subject of the prefix and three more tokens.
 fn may_match(filter: &str, prefix: &str) -> bool {
+    let (tokens, length) = (filter.split('.').count(), prefix.split('.').count() + 3);
     let mut pairs = filter.split('.').zip(prefix.split('.')).take_while(|(token, _)| *token != ">");
-    pairs.all(|(token, own)| token == "*" || token == own)
+    (tokens == length || (tokens < length && filter.ends_with('>')))
+        && pairs.all(|(token, own)| token == "*" || token == own)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_filter_must_reach_as_deep_as_the_subjects() {
+        let takes = |filter| super::may_match(filter, "db");
+        assert_eq!([">", "db.>", "*.*.*.*", "db.public.ev.>"].map(takes), [true; 4]);
+        assert_eq!(["db", "db.*", "db.*.*", "db.*.*.*.>", "other.>"].map(takes), [false; 5]);
+    }
 }

@@ -41,6 +41,7 @@ impl Upstream for Settings {
             None => {}
             Some(head) => head.check_query(&self.query).map_err(fault)?,
         }
+        self.check_memo(None, head.as_ref())?;
         let mut stream = self.client.query(&self.query).protocol(&[]).await.map_err(fault)?;
         head.map(|head| head.check_columns(stream.schema())).transpose().map_err(fault)?;
         let columns = table::describe(self, stream.schema())?.columns.len();

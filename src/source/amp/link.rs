@@ -1,23 +1,18 @@
 //! Reads the stream one event ahead of the engine, and commits what the engine confirms.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use wakeline_actors::Fault;
-use wakeline_actors::model::now_us;
 use wakeline_actors::source::{Link, LogGauge, Survey};
 
 use super::Settings;
-use crate::amp::{BlockRange, CdcEvent, CdcStream, Commit, Progress};
-
-/// Amp does not say where the chain ends, so this much silence between microbatches stands for having got there.
-const QUIET_AT_THE_END: Duration = Duration::from_secs(5);
+use super::backlog::Backlog;
+use crate::amp::{CdcEvent, CdcStream, Commit};
 
 /// An event, or why there will be no more.
 pub(super) type Delivery = Result<(CdcEvent, Commit), Fault>;
@@ -46,12 +41,7 @@ impl AmpLink {
         survey: Survey,
         start: u64,
     ) -> (Arc<Self>, mpsc::Receiver<Delivery>) {
-        let backlog = Arc::new(Backlog {
-            progress: stream.progress(),
-            connected_at: now_us().unsigned_abs() / 1_000_000,
-            read: AtomicU64::new(start),
-            end: OnceLock::new(),
-        });
+        let backlog = Arc::new(Backlog::new(stream.progress(), start));
         let (sender, events) = mpsc::channel(1);
         let reader = Mutex::new(Some((stream, sender)));
         (Arc::new(Self { settings, backlog, survey, reader, unconfirmed: Mutex::default() }), events)
@@ -70,25 +60,31 @@ impl AmpLink {
     pub fn is_confirmed(&self) -> bool {
         self.unconfirmed.lock().events.is_empty()
     }
-}
 
-#[async_trait]
-impl Link for AmpLink {
     /// A failure goes to the log, behind the events that came before it.
-    async fn keep_alive(&self) -> Fault {
+    async fn read(&self) {
         let reader = self.reader.lock().take();
         if let Some((mut stream, sender)) = reader {
             while let Ok(room) = sender.reserve().await {
                 let ended = || Fault::transient(format!("{} ended the stream", self.settings.client.address()));
                 let delivery = stream.try_next().await.map_err(|error| self.settings.fault(error));
                 let delivery = delivery.and_then(|event| event.ok_or_else(ended));
-                let is_last =
-                    delivery.as_ref().map(|(event, _)| self.backlog.read.store(event.id() + 1, SeqCst)).is_err();
+                let is_last = delivery.as_ref().map(|(event, _)| self.backlog.note_read(event.id())).is_err();
                 room.send(delivery);
                 if is_last {
                     break;
                 }
             }
+        }
+    }
+}
+
+#[async_trait]
+impl Link for AmpLink {
+    async fn keep_alive(&self) -> Fault {
+        tokio::select! {
+            () = self.read() => {}
+            () = self.backlog.watch(&self.settings) => {}
         }
         std::future::pending().await
     }
@@ -118,26 +114,5 @@ impl Link for AmpLink {
 
     async fn survey(&self) -> Result<Survey, Fault> {
         Ok(self.survey.clone())
-    }
-}
-
-/// Finds the position behind the blocks that the chain had when we connected.
-pub(super) struct Backlog {
-    progress: Progress,
-    /// In seconds.
-    connected_at: u64,
-    /// Behind the last event that has left the stream.
-    read: AtomicU64,
-    end: OnceLock<u64>,
-}
-
-impl Backlog {
-    pub fn end(&self) -> Option<u64> {
-        let watermark = self.progress.watermark();
-        let is_new = |range: &BlockRange| range.timestamp.is_some_and(|time| time > self.connected_at);
-        if (!watermark.is_empty() && watermark.iter().all(is_new)) || self.progress.idle_for() >= QUIET_AT_THE_END {
-            self.end.get_or_init(|| self.read.load(SeqCst));
-        }
-        self.end.get().copied()
     }
 }

@@ -5,11 +5,13 @@
 //! before it undoes anything, so to the engine it is an ordinary log: each sink passes over what lies behind its own
 //! cursor, and gets the rest, whichever of them had come how far.
 
+mod backlog;
 mod cells;
 mod check;
 mod link;
 mod log;
 mod numbers;
+mod starter;
 mod table;
 mod times;
 
@@ -25,8 +27,10 @@ use wakeline_actors::source::{
     CapturedTable, Fetched, Plan, Resume, Seam, Selection, Session, Source, Survey, Tables, Visibility,
 };
 
-use self::link::{AmpLink, Backlog};
+use self::backlog::Backlog;
+use self::link::AmpLink;
 use self::log::AmpLog;
+pub use self::starter::starter_section;
 use crate::amp::{Client, Error, Head, RocksStore, StateStore, blocking};
 
 pub const NO_SNAPSHOTS: &str = "an Amp source has no snapshots. To send all its rows again, use `wakeline drop`";
@@ -77,7 +81,13 @@ impl Settings {
         if resume.position.is_some() && head.is_none_or(|head| head.next() < resume.furthest) {
             return Err(self.lost_state());
         }
-        if resume.memo.as_ref().is_some_and(|memo| *memo != self.memo()) && !head.is_some_and(Head::is_blank) {
+        self.check_memo(resume.memo.as_deref(), head)
+    }
+
+    /// The memo is also the stream's label, which is the copy that `check` can read.
+    fn check_memo(&self, memo: Option<&str>, head: Option<&Head>) -> Result<(), Fault> {
+        let differs = memo.into_iter().chain(head.map(Head::label)).any(|memo| memo != self.memo());
+        if differs && !head.is_some_and(Head::is_blank) {
             return Err(Fault::definite(format!(
                 "the state was made with another `table` or `key`, or by another kind of source. Restore them, or {}",
                 self.how_to_start_over()
@@ -118,6 +128,7 @@ impl Source for Amp {
         let start = head.map_or(now_us().unsigned_abs(), |head| head.committed());
         let gap = gap(&resume, start)?;
         let query = settings.client.query(&settings.query).retention(settings.retention).first_id(start);
+        let query = query.label(settings.memo());
         let stream = query.merge_up_to(MERGE_BYTES).cdc(store.state(), store.batches()).await.map_err(fault)?;
         table::describe(settings, stream.schema())?;
 
