@@ -9,9 +9,12 @@ pub mod format;
 #[cfg(test)]
 mod generated;
 pub mod http;
+pub mod import;
 pub mod logging;
+pub mod pattern;
 pub mod registry;
 pub mod secret_command;
 pub mod service;
+pub mod shaping;
 pub mod sink;
 pub mod source;

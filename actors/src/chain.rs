@@ -23,7 +23,7 @@ use crate::status::{Live, SinkReport};
 use crate::store::{Key, Store};
 use crate::supervisor::Generation;
 use crate::watch::{self, Meter, Recent, Stopwatch};
-use crate::{Fault, GapPolicy, SinkSpec, SourceSpec, Tunable, registry, roster};
+use crate::{Fault, GapPolicy, SinkSpec, SourceSpec, Tunable, registry, roster, shaping};
 
 const DISK_PROBLEM: &str = "state folder";
 
@@ -76,6 +76,7 @@ pub(crate) struct Lasting {
     pub consumers_lag: Mutex<HashMap<String, bool>>,
     pub meter: Mutex<Meter>,
     pub recent: Recent,
+    pub cleared: shaping::Cleared,
     /// As they stood when the last generation ended. Their spools are still there.
     pub last_sinks: Mutex<Vec<SinkReport>>,
 }
@@ -249,6 +250,8 @@ async fn start(
     let notebook = Some(crate::source::Notebook::new(&store, &spec.name));
     let resume = Resume { past_gap: decision.map(|decision| decision.from), wants_seam, notebook, ..stored };
     let mut session = spec.source.connect(resume).await?;
+
+    shaping::begin(&store, spec, &session).await?;
 
     let gap = session.gap.take().zip(decision.map(|decision| decision.action));
     let begin = Begin { start: session.start, confirmed: session.confirmed, gap, survey: session.survey.clone() };

@@ -81,8 +81,17 @@ pub struct Record {
     pub value: Option<Span>,
     /// A range of [`Records::headers`].
     pub headers: Range<usize>,
-    /// Concerns every key of its topic, as a truncate does.
-    pub broadcast: bool,
+    pub placement: Placement,
+}
+
+/// Where a record goes, in a topic that has partitions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Placement {
+    ByKey,
+    /// It concerns every key, as a truncate does.
+    Everywhere,
+    /// It must stay in order with all of its kind.
+    First,
 }
 
 /// Encoded records, in order, over one buffer. Spans may overlap: a tombstone shares its delete's key.

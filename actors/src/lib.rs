@@ -16,6 +16,7 @@ mod recovery;
 mod registry;
 mod roster;
 mod runtime;
+pub mod shaping;
 pub mod sink;
 mod snapshotter;
 pub mod source;
@@ -30,6 +31,8 @@ pub use engine::{Engine, Refusal, SourceHandle};
 pub use fault::{Fault, FaultKind};
 pub use publisher::Release;
 pub use registry::{ChangeKind, ColumnChange, Compatibility, JudgedChange, OnIncompatible, Verdict, Version};
-pub use spec::{Backpressure, GapPolicy, LagLimit, SinkSpec, SinkTuning, SourceSpec, SupervisionSpec, Tunable, Tuning};
+pub use spec::{
+    Backpressure, Extras, GapPolicy, LagLimit, SinkSpec, SinkTuning, SourceSpec, SupervisionSpec, Tunable, Tuning,
+};
 pub use store::{Store, StoreLimits};
 pub use witness::Witness;

@@ -6,10 +6,16 @@ use async_trait::async_trait;
 
 use crate::Fault;
 use crate::format::{Record, Records, Undeliverable};
+use crate::model::TableName;
 
 pub trait Sink: Send + Sync {
     /// True if each topic is ordered on its own and gets its own Publisher; false if the sink needs one total order.
     fn orders_by_topic(&self) -> bool;
+
+    /// Why the table may not go to the topic of an older one, in a sink that has one total order.
+    fn refuses_sharing(&self, _owner: &TableName, _table: &TableName) -> Option<String> {
+        None
+    }
 
     /// The connection that one generation's Publishers share. Making it must not block or fail: they retry on it.
     fn connection(&self) -> Arc<dyn Connection>;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::format::{Format, Registrar};
 use crate::model::{Operation, TableName};
 use crate::registry::{Compatibility, OnIncompatible};
+use crate::shaping::Shaping;
 use crate::sink::Sink;
 use crate::source::Source;
 
@@ -31,6 +32,8 @@ pub struct SourceSpec {
     /// Whether values that an update did not log are read from the table.
     pub fetch_unchanged: bool,
     pub skip_operations: Vec<Operation>,
+    /// Its sinks' formats apply it. The engine only guards it.
+    pub shaping: Option<Arc<dyn Shaping>>,
     pub tuning: Tunable<Tuning>,
 }
 
@@ -116,6 +119,18 @@ pub struct SinkSpec {
     /// Needed if the format has wire schemas.
     pub registrar: Option<Arc<dyn Registrar>>,
     pub topic: TopicNamer,
+    pub extras: Extras,
+}
+
+/// What a sink is sent only if it asks.
+#[derive(Clone, Copy, Default)]
+pub struct Extras {
+    /// `Begin` and `Commit`, and each change's [`Order`](crate::model::Order). The sink must have one total order.
+    pub counts_changes: bool,
+    /// The time between two rows of [`Table::heartbeats`](crate::model::Table::heartbeats).
+    pub heartbeat: Option<Duration>,
+    /// The rows of [`Table::statements`](crate::model::Table::statements).
+    pub statements: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

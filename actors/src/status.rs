@@ -188,6 +188,8 @@ pub enum HoldKind {
     Registry,
     /// Accepting the new count.
     Partitions,
+    /// Changing the rules on its columns.
+    Columns,
     /// Giving the table a topic of its own.
     Topic,
 }

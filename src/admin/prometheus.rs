@@ -73,6 +73,7 @@ const CATALOGUE: &[(&str, &str, &str)] = &[
         "The age of the first message that it has not consumed",
     ),
     ("paused_for_consumers", "source sink", "1 while that lag pauses delivery"),
+    ("zero_dates_total", "source", "Zero dates from MySQL, which are sent as null"),
     ("amp_block", "source network", "The last block that an Amp source has read"),
     ("left_behind_slots", "", "Slots that were used, and that the config no longer names"),
     ("reloads_total", "outcome", "Reloads that were `applied` or `refused`"),

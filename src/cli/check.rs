@@ -20,6 +20,11 @@ pub async fn check(config: &Config, offline: bool) -> Result<(), Failure> {
                 &format!("source {}", source.name),
                 &findings.unwrap_or_else(|fault| vec![Severity::Error.finding(fault.message)]),
             );
+            if let Some(shapes) = &source.shapes
+                && let Ok(tables) = source.upstream.tables().await
+            {
+                errors += show(&format!("source {}", source.name), &shapes.check(&tables));
+            }
             let keys = source.upstream.keys().await.unwrap_or_default();
             for sink in &source.sinks {
                 errors += show(&format!("sink {}", sink.name), &sink.check(&keys).await);

@@ -9,6 +9,11 @@ use super::{Failure, terminal};
 use crate::source::postgres::ConnInfo;
 use crate::source::{mysql, postgres};
 
+const STATE: &str = "state_dir = \"state\"\n\n";
+const SINK: &str = "\n[sinks.events]\ntype = \"stdout\"\n\
+    # For Kafka, replace that line with:\n# type = \"kafka\"\n# brokers = \"localhost:9092\"\n\
+    # For consumers that were written for Debezium:\n# format = \"debezium\"\n";
+
 /// What a database's starter config is made of.
 struct Starter {
     name: String,
@@ -22,6 +27,12 @@ struct Starter {
 }
 
 pub async fn init(url: &str) -> Result<(), Failure> {
+    #[cfg(feature = "amp")]
+    if crate::source::is_amp(url) {
+        let section = crate::source::amp::starter_section(url).map_err(|error| unusable(error.to_string()))?;
+        terminal::print(&format!("{STATE}{section}{SINK}"));
+        return Ok(());
+    }
     let here = std::env::current_dir().unwrap_or_default();
     let found = if mysql::Url::is_one(url) { for_mysql(url, &here).await } else { for_postgres(url, &here).await }?;
     let name = &found.name;
@@ -29,7 +40,7 @@ pub async fn init(url: &str) -> Result<(), Failure> {
 
     let quote = |text: &str| toml::Value::from(text.replace("${", "$${")).to_string();
     let comment = |text: &str, indent: &str| format!("{indent}# {}\n", terminal::printable(text).replace('\n', " "));
-    let mut config = format!("state_dir = \"state\"\n\n[sources.{name}]\nurl = {}\n", quote(&found.url));
+    let mut config = format!("{STATE}[sources.{name}]\nurl = {}\n", quote(&found.url));
     if found.has_password {
         let _ = writeln!(config, "password = \"${{{variable}}}\"");
         terminal::say(&format!("The password is not written down: set {variable} before `check` and `run`."));
@@ -51,9 +62,7 @@ pub async fn init(url: &str) -> Result<(), Failure> {
         ));
     }
     config += found.comment;
-    config += "\n[sinks.events]\ntype = \"stdout\"\n\
-               # For Kafka, replace that line with:\n# type = \"kafka\"\n# brokers = \"localhost:9092\"\n\
-               # For consumers that were written for Debezium:\n# format = \"debezium\"\n";
+    config += SINK;
     found.obstacles.iter().for_each(|obstacle| terminal::say(&format!("Before it can run: {obstacle}")));
     terminal::print(&config);
     Ok(())
@@ -80,7 +89,7 @@ async fn for_mysql(text: &str, here: &Path) -> Result<Starter, Failure> {
     let mut url = mysql::Url::parse(text, here).map_err(unusable)?;
     url.password = url.password.or(std::env::var("MYSQL_PWD").ok());
     let name = plain_name(if url.database.is_empty() { url.scheme } else { &url.database });
-    let settings = mysql::Settings { name, url, tables: Default::default() };
+    let settings = mysql::Settings { name, url, tables: Default::default(), start_at: None };
     let found = mysql::overview(&settings).await?;
     Ok(Starter {
         name: settings.name,

@@ -3,6 +3,7 @@
 mod check;
 mod client;
 mod drop;
+mod import;
 mod init;
 mod once;
 mod run;
@@ -20,7 +21,7 @@ use self::client::Client;
 use crate::admin::requests;
 use crate::config::{Config, LogFormat};
 
-/// Delivers every committed change of a database, in order, to Kafka, a file or stdout.
+/// Delivers every committed change of a database, in order, to Kafka, NATS, Feldera, a webhook, a file or stdout.
 #[derive(Parser)]
 #[command(
     name = "wakeline",
@@ -55,9 +56,15 @@ enum Cli {
     /// Print a starter config for a database
     #[command(after_help = examples(&["init postgres://cdc@localhost/shop > wakeline.toml"]))]
     Init {
-        /// Like postgres://USER:PASSWORD@HOST/DATABASE. The password may be in PGPASSWORD instead
+        /// Like postgres://USER:PASSWORD@HOST/DATABASE or mysql://…. The password may be in PGPASSWORD or MYSQL_PWD instead
         url: String,
     },
+    /// Print the config that takes over from a Debezium connector
+    #[command(after_help = examples(&[
+        "import connector.json --brokers kafka:9092 > wakeline.toml",
+        "import http://connect:8083/connectors/shop --worker connect-distributed.properties",
+    ]))]
+    Import(import::Import),
     /// Stream a database's changes to stdout, NATS or Feldera, with no config file
     #[command(after_help = examples(&[
         "tail --connection postgres://cdc@localhost/shop",
@@ -207,6 +214,7 @@ fn execute(cli: Cli) -> Result<(), Failure> {
         Cli::Check { config, offline } => block_on(check::check(&config.load()?, offline)),
         Cli::Init { url } => block_on(init::init(&url)),
         Cli::Drop { config, source, sink, yes } => block_on(drop::drop(&config.load()?, &source, sink.as_deref(), yes)),
+        Cli::Import(import) => import.execute(),
         Cli::Tail(flags) => block_on(tail::tail(&flags)),
         Cli::Schema(schema) => schema.execute(),
         Cli::Status { client, watch, json } => status::status(&client, watch, json),

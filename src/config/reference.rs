@@ -28,8 +28,15 @@ fn the_manual_lists_the_keys_as_they_are() {
         rows::<keys::Registry>("registry."),
         rows::<keys::Supervision>("supervision."),
     ];
-    let sink = rows::<keys::sink::Sink>("") + &rows::<keys::Backpressure>("backpressure.");
-    for (name, rows) in [("top", top.concat()), ("source", rows::<keys::source::Source>("")), ("sink", sink)] {
+    let source = rows::<keys::source::Source>("") + &rows::<keys::source::Columns>("columns.");
+    let sink = [
+        rows::<keys::sink::Sink>(""),
+        rows::<keys::Backpressure>("backpressure."),
+        rows::<keys::transforms::Flat>("flat."),
+        rows::<keys::transforms::Merge>("merge."),
+        rows::<keys::transforms::Outbox>("outbox."),
+    ];
+    for (name, rows) in [("top", top.concat()), ("source", source), ("sink", sink.concat())] {
         crate::generated::assert_current(
             "configuration.md",
             name,

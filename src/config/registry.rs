@@ -61,7 +61,7 @@ fn built_in(section: &keys::Registry, sources: &[SourceConfig]) -> Result<Option
              cluster. Give them the same `brokers`, run a wakeline for each cluster, or set `url` in [registry]"
         )));
     }
-    if let Some(sink) = sinks.find(|sink| sink.topics.values().any(|name| *name == topic)) {
+    if let Some(sink) = sinks.find(|sink| sink.topics.overrides.values().any(|name| *name == topic)) {
         return Err(Mistake::anywhere(format!(
             "the sink {} would write into {topic}, which holds the schemas. Change its `topics`",
             sink.name

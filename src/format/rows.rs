@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use wakeline_actors::format::{Record, Records, Span, Undeliverable};
+use wakeline_actors::format::{Placement, Record, Records, Span, Undeliverable};
 use wakeline_actors::model::{Cell, Event, Operation, Row, Table};
 
 use super::cells::{CellWriter, Fault};
@@ -164,9 +164,9 @@ pub fn push_records(
     tombstones: bool,
 ) {
     let headers = first_header..out.headers.len();
-    let broadcast = operation == Operation::Truncate;
-    out.records.push(Record { key: key.clone(), value: Some(value), headers: headers.clone(), broadcast });
+    let placement = if operation == Operation::Truncate { Placement::Everywhere } else { Placement::ByKey };
+    out.records.push(Record { key: key.clone(), value: Some(value), headers: headers.clone(), placement });
     if tombstones && operation == Operation::Delete && key.is_some() {
-        out.records.push(Record { key, value: None, headers, broadcast });
+        out.records.push(Record { key, value: None, headers, placement });
     }
 }

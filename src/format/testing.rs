@@ -154,7 +154,7 @@ impl Events {
             key: record.key.as_ref().map(|span| text(&out, span)),
             value: record.value.as_ref().map(|span| text(&out, span)),
             headers: headers(&out, record),
-            broadcast: record.broadcast,
+            broadcast: record.placement == wakeline_actors::format::Placement::Everywhere,
         });
         Ok(printed.collect())
     }

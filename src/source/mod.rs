@@ -16,6 +16,11 @@ use wakeline_actors::source::{LogGauge, Source};
 
 pub use selection::TableSelection;
 
+/// Known also to a build without Amp, which then says so.
+pub fn is_amp(url: &str) -> bool {
+    url.trim().split_once("://").is_some_and(|(scheme, _)| matches!(&*scheme.to_ascii_lowercase(), "amp" | "amps"))
+}
+
 /// A source's settings, and what the commands do with them. Each kind of source has one implementation.
 #[async_trait(?Send)]
 pub trait Upstream: Send + Sync {
@@ -29,6 +34,11 @@ pub trait Upstream: Send + Sync {
 
     /// Its URL, without any secret.
     fn address(&self) -> String;
+
+    /// Whether its log has rows of [`Table::statements`].
+    fn logs_ddl(&self) -> bool {
+        false
+    }
 
     fn claim(&self) -> Option<Claim> {
         None
@@ -49,6 +59,11 @@ pub trait Upstream: Send + Sync {
 
     /// The keys of the tables that would be captured, where it can tell.
     async fn keys(&self) -> Result<Vec<TableKey>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// The tables that would be captured, where it can tell.
+    async fn tables(&self) -> Result<Vec<Arc<Table>>, Fault> {
         Ok(Vec::new())
     }
 

@@ -1,53 +1,50 @@
 use wakeline_actors::model::TableName;
-use wildmatch::WildMatch;
 
-/// A source's `tables` and `exclude_tables`: globs on `schema.table`, in which only `*` and `?` are special.
+use crate::pattern::{Lists, Pattern};
+
+/// A source's `tables` and `schemas`, and what it excludes of each.
 #[derive(Clone, Debug, Default)]
 pub struct TableSelection {
-    include: Option<Vec<WildMatch>>,
-    exclude: Vec<WildMatch>,
+    /// On `schema.table`.
+    pub tables: Lists,
+    pub schemas: Lists,
 }
 
 impl TableSelection {
-    pub fn new(include: Option<&[String]>, exclude: &[String]) -> Self {
-        let compile = |globs: &[String]| globs.iter().map(|glob| WildMatch::new(glob)).collect();
-        Self { include: include.map(compile), exclude: compile(exclude) }
-    }
-
     /// Whether the config lists the tables, rather than leaving that to the database.
     pub fn is_explicit(&self) -> bool {
-        self.include.is_some()
+        self.tables.include.is_some() || self.schemas.include.is_some()
     }
 
     pub fn matches(&self, table: &TableName) -> bool {
-        let name = table.to_string();
-        self.include.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.matches(&name))) && !self.excludes(table)
+        self.schemas.admits(&table.schema) && self.tables.admits(&table.to_string())
     }
 
-    /// Whether `tables` has this very name, rather than a glob that matches it.
+    /// Whether `tables` has this very name, rather than a pattern that matches it.
     pub fn names(&self, table: &TableName) -> bool {
-        self.include.iter().flatten().any(|glob| glob.pattern() == table.to_string())
+        self.tables.include.iter().flatten().any(|pattern| pattern.to_string() == table.to_string())
     }
 
     pub fn excludes(&self, table: &TableName) -> bool {
-        self.exclude.iter().any(|glob| glob.matches(&table.to_string()))
+        self.schemas.excludes(&table.schema) || self.tables.excludes(&table.to_string())
     }
 
     /// The entries of `tables` that match none of these names.
     pub fn unmatched(&self, names: &[String]) -> Vec<String> {
-        let globs = self.include.iter().flatten();
-        globs.filter(|glob| !names.iter().any(|name| glob.matches(name))).map(WildMatch::pattern).collect()
+        let patterns = self.tables.include.iter().flatten();
+        patterns.filter(|pattern| !names.iter().any(|name| pattern.matches(name))).map(Pattern::to_string).collect()
     }
 
-    /// Differs when the config asks for other tables.
+    /// Differs when the config asks for other tables. It is stored.
     pub fn fingerprint(&self) -> String {
-        let list = |globs: &[WildMatch]| globs.iter().map(WildMatch::pattern).collect::<Vec<_>>();
-        format!("{:?} {:?}", self.include.as_deref().map(list), list(&self.exclude))
+        let names_schemas = self.schemas.include.is_some() || !self.schemas.exclude.is_empty();
+        self.tables.fingerprint() + &if names_schemas { self.schemas.fingerprint() } else { String::new() }
     }
 
     /// The `exclude_tables` line that also leaves out these tables.
     pub fn exclude_line<'a>(&self, tables: impl IntoIterator<Item = &'a TableName>) -> String {
-        let globs = self.exclude.iter().map(WildMatch::pattern).chain(tables.into_iter().map(TableName::to_string));
-        format!("exclude_tables = {}", toml::Value::from(globs.collect::<Vec<_>>()))
+        let list =
+            self.tables.exclude.iter().map(Pattern::to_string).chain(tables.into_iter().map(TableName::to_string));
+        format!("exclude_tables = {}", toml::Value::from(list.collect::<Vec<_>>()))
     }
 }

@@ -76,6 +76,18 @@ fn a_change_waits_for_its_token_and_a_restarted_pipeline_for_a_decision() {
 }
 
 #[test]
+fn a_pipeline_that_restarts_with_other_tables_is_vetted_anew() {
+    let db = Database::new(&(Load::table("ev", 1) + &Load::table("loose", 1)));
+    let feldera = MockFeldera::start(&[("public_ev", Some("id")), ("public_loose", Some("id"))]);
+    let service = Service::start(&(db.source("on_gap = 'resnapshot'") + &sink(&feldera, "")));
+    service.catch_up(&db);
+    feldera.pipeline().keys.insert("public_loose".into(), None);
+    feldera.restart();
+    service.wait_for_text("Declare it with PRIMARY KEY (id)");
+    wait_until("the other is fed again", PATIENCE, || (feldera.rows("public_ev") == db.rows("ev")).then_some(()));
+}
+
+#[test]
 fn a_table_that_could_be_doubled_or_cannot_be_parsed_is_held_and_the_others_go_on() {
     let heap = "CREATE TABLE heap (n int); ALTER TABLE heap REPLICA IDENTITY FULL;";
     let db = Database::new(&(Load::table("ev", 0) + &Load::table("loose", 0) + &Load::table("absent", 0) + heap));
@@ -117,4 +129,19 @@ fn tail_feeds_a_pipeline_beside_stdout_even_where_only_ingress_is_offered() {
         &keyed("shop").expect(1).stderr,
         "no table public_other. Declare it or leave it out with --feldera-tables",
     );
+}
+
+#[test]
+fn of_two_tables_with_one_name_the_older_keeps_it_through_a_restart() {
+    let db = Database::new(&format!(
+        "CREATE SCHEMA a; CREATE SCHEMA a_b; {}{}",
+        Load::table("a.b_c", 1),
+        Load::table("a_b.c", 3)
+    ));
+    let feldera = MockFeldera::start(&[("a_b_c", Some("id"))]);
+    let service = Service::new(&(db.source("") + &sink(&feldera, "")));
+    for _ in 0..2 {
+        assert_contains(&service.once().expect(1).stderr, "would share the Feldera table a_b_c with a.b_c");
+        assert_eq!(feldera.rows("a_b_c"), db.rows("a.b_c"));
+    }
 }

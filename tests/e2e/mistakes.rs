@@ -68,7 +68,7 @@ fn a_taken_port_or_state_folder_stops_only_the_newcomer() {
     let first = Service::start(&db.to_file(""));
     let second = Service::new(&format!("state_dir = '{}'\n{}", first.path("state").display(), db.to_file("")));
     let log = second.once().expect(1).stderr;
-    assert_contains(&log, "is in use by another wakeline. Stop that one, or give this one its own `state_dir`");
+    assert_contains(&log, "is in use by another wakeline. Stop that one first. Two services need a `state_dir` each");
     assert_eq!(log.lines().count(), 1, "{log}");
 
     second.sandbox.write("wakeline.toml", format!("admin.listen = '{}'\n{}", first.admin, db.to_file("")));

@@ -112,3 +112,13 @@ fn mistakes_name_their_flag_and_make_nothing() {
     }
     assert_eq!(leftovers(&db, &tail), [0, 0, 0]);
 }
+
+#[test]
+fn a_table_that_was_created_between_two_runs_is_sent_whole() {
+    let (db, tail) =
+        (Database::new("CREATE TABLE old (id int PRIMARY KEY); INSERT INTO old VALUES (1)"), Service::new(""));
+    assert_eq!(tail.tail(&db, "-s $PUB --create-slot -f feldera").expect(0).stdout, "");
+    db.run("CREATE TABLE new (id int PRIMARY KEY); INSERT INTO new VALUES (2)");
+    assert_eq!(tail.tail(&db, "-s $PUB -f feldera").expect(0).json(), [json!({"insert": {"id": 2}})]);
+    assert_eq!(tail.tail(&db, "-s $PUB -f feldera").expect(0).stdout, "");
+}

@@ -5,8 +5,10 @@
 
 mod checkpoints;
 mod fetch;
+mod heartbeats;
 mod markers;
 mod router;
+mod skips;
 mod spill;
 mod versions;
 mod windows;
@@ -19,6 +21,7 @@ pub(crate) use windows::{Attempt, Step};
 
 use self::checkpoints::Checkpoints;
 use self::fetch::Fetcher;
+use self::heartbeats::Heartbeats;
 use self::router::Router;
 use self::spill::{Outcome, Replay, Spill};
 use self::versions::Versions;
@@ -106,6 +109,7 @@ pub(crate) struct Assembler {
     fetcher: Fetcher,
     windows: Windows,
     router: Router,
+    heartbeats: Heartbeats,
     checkpoints: Checkpoints,
     /// A `Wake` is on its way, and the log waits for it.
     asleep: bool,
@@ -122,7 +126,7 @@ impl Role for Assembler {
             Message::Announce(announcements) => announcements.into_iter().for_each(|gap| self.announce(gap)),
             Message::Release(release) => self.router.release(release),
             Message::Wake => self.asleep = false,
-            Message::Tick => self.checkpoints.tick(self.router.take_activity()),
+            Message::Tick => self.tick(),
             Message::Checkpointed => self.checkpoints.finished(),
             Message::Drain(reply) => {
                 self.draining = true;
@@ -143,12 +147,21 @@ impl Assembler {
             versions: Versions::default(),
             fetcher: Fetcher::default(),
             windows: Windows::default(),
+            heartbeats: Heartbeats::new(&chain),
             router: Router::new(chain.clone(), cursors),
             checkpoints: Checkpoints::new(chain.clone()),
             asleep: false,
             draining: false,
             chain,
         })
+    }
+
+    fn tick(&mut self) {
+        if let Some((batch, sinks)) = self.heartbeats.due(&self.chain).filter(|_| !self.draining) {
+            let funded = self.chain.replay_credits.fund(batch);
+            self.router.route(funded, self.through.commit, self.through, sinks.into_iter());
+        }
+        self.checkpoints.tick(self.router.take_activity());
     }
 
     async fn work(&mut self) -> Result<(), Fault> {
@@ -253,7 +266,7 @@ impl Assembler {
         let batch = &mut funded.batch;
         self.versions.tag(&self.chain, batch, false).await?;
         split_key_changes(batch);
-        self.drop_skipped(batch);
+        skips::apply(&self.chain, batch);
         self.windows.note_touched(batch);
         let floor = self.through.commit;
         self.through = self.through.max(through);
@@ -266,34 +279,6 @@ impl Assembler {
         drop(figures);
         self.router.route(funded, floor, self.through, 0..self.chain.sinks.len());
         Ok(())
-    }
-
-    fn drop_skipped(&self, batch: &mut Batch) {
-        if self.chain.spec.skip_operations.contains(&Operation::Update) {
-            // An update can move a row to where its table's snapshot has already been, so it stands in for that read.
-            let figures = self.chain.live.lock();
-            let is_read: Vec<_> = batch
-                .tables
-                .iter()
-                .map(|table| !table.key.is_empty() && figures.is_snapshotting(&table.name))
-                .collect();
-            for change in batch
-                .changes
-                .iter_mut()
-                .filter(|change| change.operation == Operation::Update && is_read[change.table as usize])
-            {
-                (change.operation, change.before) = (Operation::Snapshot, None);
-            }
-        }
-        for &operation in &self.chain.spec.skip_operations {
-            let before = batch.changes.len();
-            batch.changes.retain(|change| change.operation != operation);
-            if batch.changes.len() < before {
-                let labels = [("source", self.chain.spec.name.clone()), ("operation", operation.name().to_owned())];
-                metrics::counter!("wakeline_skipped_operations_total", &labels)
-                    .increment((before - batch.changes.len()) as u64);
-            }
-        }
     }
 
     async fn enter_snapshot_step(&mut self, attempt: Arc<Attempt>, step: Step) -> Result<(), Fault> {
@@ -330,13 +315,7 @@ impl Assembler {
 
 /// Turns each update that changed its key into a delete and an insert, so that the old key does not live on downstream.
 fn split_key_changes(batch: &mut Batch) {
-    let moves = |batch: &Batch, index: usize| {
-        let event = batch.event(index);
-        let (Some(before), Some(after)) = (event.before(), event.after()) else { return false };
-        let differs =
-            |&column: &usize| before.cell(column) != Cell::Absent && before.cell(column) != after.cell(column);
-        event.table().key.iter().any(differs)
-    };
+    let moves = |batch: &Batch, index: usize| batch.event(index).changes_key();
     if !(0..batch.changes.len()).any(|index| moves(batch, index)) {
         return;
     }

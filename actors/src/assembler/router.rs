@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 
 use super::Message;
 use super::markers::Markers;
-use crate::Fault;
 use crate::chain::Chain;
 use crate::credits::Funded;
 use crate::ledger::Cursor;
-use crate::model::{Position, TableName};
+use crate::model::{Event, Operation, Position, TableName};
 use crate::publisher::{self, Publisher, Release, Work};
 use crate::runtime::{Address, Reply};
 use crate::store::Writes;
 use crate::witness::{self, Witness};
+use crate::{Fault, SinkSpec};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -39,7 +39,8 @@ impl Router {
     pub fn new(chain: Arc<Chain>, cursors: &[Cursor]) -> Self {
         let route =
             |cursor: &Cursor| Route { cursor: cursor.position, publishers: Vec::new(), by_table: HashMap::new() };
-        let markers = chain.spec.sinks.iter().any(takes_markers).then(Markers::new);
+        let counts = chain.spec.sinks.iter().any(|sink| sink.extras.counts_changes);
+        let markers = chain.spec.sinks.iter().any(takes_markers).then(|| Markers::new(counts));
         let mut router =
             Self { routes: cursors.iter().map(route).collect(), chain: chain.clone(), markers, active: false };
         for (sink, state) in chain.sinks.iter().enumerate() {
@@ -76,11 +77,10 @@ impl Router {
         let batch = &funded.batch;
         self.active |= !batch.is_empty();
         for sink in sinks {
-            let (cursor, marked) = (self.routes[sink].cursor, takes_markers(&self.chain.spec.sinks[sink]));
+            let (cursor, takes) = (self.routes[sink].cursor, takes(&self.chain.spec.sinks[sink]));
             let is_due = |index: &usize| {
                 let event = batch.event(*index);
-                (marked || !event.operation().is_marker())
-                    && (event.transaction().synthetic || event.position() >= cursor)
+                takes(event) && (event.transaction().synthetic || event.position() >= cursor)
             };
             let Some(first) = (0..batch.changes.len()).find(is_due) else {
                 self.chain.sinks[sink].ledger.then(through, Writes::default());
@@ -103,10 +103,8 @@ impl Router {
         let batch = &funded.batch;
         let (mut parts, mut part_of_publisher) = (Vec::<(usize, Vec<u32>)>::new(), HashMap::new());
         let mut part_of_table = vec![None; batch.tables.len()];
-        let marked = takes_markers(&self.chain.spec.sinks[sink]);
-        for (index, change) in
-            batch.changes.iter().enumerate().skip(first).filter(|(_, change)| marked || !change.operation.is_marker())
-        {
+        let takes = takes(&self.chain.spec.sinks[sink]);
+        for (index, Event { change, .. }) in batch.events().enumerate().skip(first).filter(|(_, event)| takes(*event)) {
             let part = *part_of_table[change.table as usize].get_or_insert_with(|| {
                 let publisher = self.publisher(sink, &batch.tables[change.table as usize].name);
                 *part_of_publisher.entry(publisher).or_insert_with(|| {
@@ -158,8 +156,19 @@ impl Router {
     }
 }
 
-fn takes_markers(sink: &crate::SinkSpec) -> bool {
-    sink.format.marks_transactions() && !sink.sink.orders_by_topic()
+fn takes_markers(sink: &SinkSpec) -> bool {
+    (sink.format.marks_transactions() || sink.extras.counts_changes) && !sink.sink.orders_by_topic()
+}
+
+fn takes(sink: &SinkSpec) -> impl Fn(Event) -> bool + use<> {
+    let (markers, relations, statements) =
+        (takes_markers(sink), sink.format.marks_transactions(), sink.extras.statements);
+    move |event| match event.operation() {
+        Operation::Begin | Operation::Commit => markers,
+        Operation::Relation => markers && relations,
+        Operation::SchemaChange => statements,
+        _ => true,
+    }
 }
 
 async fn probe(chain: Arc<Chain>, sink: usize) -> Result<(), Fault> {

@@ -24,6 +24,7 @@ pub(super) fn release(source: &str, sink: &str, table: &str, kind: HoldKind) -> 
         HoldKind::Registry => format!("wakeline retry {source} {table}"),
         HoldKind::Gap => recover(source),
         HoldKind::Partitions => format!("wakeline retry {source} {table} --accept-partitions"),
-        HoldKind::Topic => format!("give it a topic in `topics` of [sinks.{sink}], then: wakeline reload"),
+        HoldKind::Columns => format!("change `columns` or `table_keys` of [sources.{source}], then: wakeline reload"),
+        HoldKind::Topic => format!("give it a name of its own in [sinks.{sink}], then: wakeline reload"),
     }
 }

@@ -66,7 +66,7 @@ impl SourceHandle {
 
     /// Each table's last events, oldest first.
     pub fn recent_events(&self) -> Vec<RecentTable> {
-        self.slot.lasting.recent.list(&self.spec())
+        self.slot.lasting.recent.list(&self.spec(), &self.slot.lasting.cleared)
     }
 }
 

@@ -13,13 +13,13 @@ pub enum Operation {
     Delete,
     Truncate,
     Snapshot,
-    /// The after image is a row of [`Table::messages`].
+    /// The after image is a row of [`Table::messages`]. A heartbeat is one too, without a row.
     Message,
     /// The after image is a row of [`Table::gaps`].
     Gap,
-    /// The after image is a row of [`Table::schema_changes`].
+    /// The after image is a row of [`Table::schema_changes`] or [`Table::statements`].
     SchemaChange,
-    /// The markers have no rows, and reach only a format that asks for them. These two are of [`Table::transactions`].
+    /// The markers reach only a format that asks for them. These two are of [`Table::transactions`].
     Begin,
     Commit,
     /// Precedes the first change of a table's version.
@@ -117,6 +117,13 @@ pub struct Change {
     pub after: Option<RowId>,
 }
 
+/// A change's place in its transaction, from 1.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Order {
+    pub in_all: u64,
+    pub in_table: u64,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cell<'a> {
     Null,
@@ -148,6 +155,8 @@ pub struct Batch {
     pub tables: Vec<Arc<Table>>,
     pub transactions: Vec<Transaction>,
     pub changes: Vec<Change>,
+    /// By change, as far as they have been counted. It is filled last, when no change comes or goes any more.
+    pub(crate) orders: Vec<Order>,
     pub(super) slots: Vec<Slot>,
     pub(super) data: Vec<u8>,
     /// Each table's index by its address, so that a run over thousands of tables stays linear.
@@ -177,6 +186,7 @@ impl Batch {
     pub fn footprint(&self) -> usize {
         size_of::<Self>()
             + self.data.capacity()
+            + self.orders.capacity() * size_of::<Order>()
             + self.slots.capacity() * size_of::<Slot>()
             + self.changes.capacity() * size_of::<Change>()
             + self.transactions.capacity() * size_of::<Transaction>()
@@ -322,8 +332,31 @@ impl Batch {
             Some(copy)
         };
         let (before, after) = (copy_row(event.change.before), copy_row(event.change.after));
-        let (table, transaction) = (self.table_index(event.table()), self.transaction_index(event.transaction()));
+        self.push_like(event, event.table(), [before, after]);
+    }
+
+    /// Appends an event at another's place in the log, with rows of this batch.
+    pub fn push_like(&mut self, event: Event<'_>, table: &Arc<Table>, [before, after]: [Option<RowId>; 2]) {
+        if let Some(order) = event.order() {
+            self.orders.resize(self.changes.len(), Order::default());
+            self.orders.push(order);
+        }
+        let (table, transaction) = (self.table_index(table), self.transaction_index(event.transaction()));
         self.changes.push(Change { table, transaction, before, after, ..*event.change });
+    }
+
+    /// Keeps its buffers, and the last transaction, which the next event is likely to share.
+    pub fn clear_events(&mut self) {
+        self.transactions.drain(..self.transactions.len().saturating_sub(1));
+        self.changes.clear();
+        self.orders.clear();
+        self.slots.clear();
+        self.data.clear();
+        self.data.shrink_to(Self::TARGET_BYTES);
+    }
+
+    pub fn mark_fetched(&mut self, row: RowId, column: usize) {
+        self.slots[row.0 as usize + column].length |= Slot::FETCHED;
     }
 }
 
@@ -363,6 +396,28 @@ impl<'a> Event<'a> {
     #[inline]
     pub fn after(self) -> Option<Row<'a>> {
         self.row(self.change.after.filter(|_| self.operation() != Operation::Delete))
+    }
+
+    /// Also for the halves of a changed key.
+    #[inline]
+    pub fn both_rows(self) -> [Option<Row<'a>>; 2] {
+        [self.row(self.change.before), self.row(self.change.after)]
+    }
+
+    /// Whether it is an update that gives its row another key.
+    #[inline]
+    pub fn changes_key(self) -> bool {
+        let (Some(before), Some(after)) = (self.before(), self.after()) else { return false };
+        let differs =
+            |&column: &usize| before.cell(column) != Cell::Absent && before.cell(column) != after.cell(column);
+        self.table().key.iter().any(differs)
+    }
+
+    /// `None` unless a sink counts changes, and for what is not a table's change in the log.
+    #[inline]
+    pub fn order(self) -> Option<Order> {
+        let index = (!self.batch.orders.is_empty()).then(|| self.batch.changes.element_offset(self.change))??;
+        self.batch.orders.get(index).copied().filter(|order| order.in_all > 0)
     }
 
     /// The row that holds this event's key. A truncate has none.

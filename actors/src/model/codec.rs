@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 
 use super::batch::Slot;
-use super::{Batch, Change, Operation, Origin, Place, RowId, Table, Transaction};
+use super::{Batch, Change, Operation, Order, Origin, Place, RowId, Table, Transaction};
 
 const NO_ROW: u32 = u32::MAX;
 /// A transaction's flags.
@@ -42,6 +42,12 @@ impl Batch {
             out.put_u32_le(change.before.map_or(NO_ROW, |row| row.0));
             out.put_u32_le(change.after.map_or(NO_ROW, |row| row.0));
         });
+        if !self.orders.is_empty() {
+            put_list(out, &self.orders, |out, order| {
+                out.put_u64_le(order.in_all);
+                out.put_u64_le(order.in_table);
+            });
+        }
     }
 
     /// `None` if the bytes are damaged. Whatever it returns can be read without a panic.
@@ -52,7 +58,9 @@ impl Batch {
         let slots = get_list(input, |input| Some(Slot { start: get_u32(input)?, length: get_u32(input)? }))?;
         let transactions = get_list(input, get_transaction)?;
         let changes = get_list(input, get_change)?;
-        let batch = Self { tables, transactions, changes, slots, data, table_indexes: Default::default() };
+        let get_order = |input: &mut &[u8]| Some(Order { in_all: get_u64(input)?, in_table: get_u64(input)? });
+        let orders = if input.is_empty() { Vec::new() } else { get_list(input, get_order)? };
+        let batch = Self { tables, transactions, changes, orders, slots, data, table_indexes: Default::default() };
         (input.is_empty() && batch.is_consistent()).then_some(batch)
     }
 
@@ -171,13 +179,15 @@ mod tests {
 
     #[test]
     fn a_copied_and_stored_event_comes_back_whole() {
-        let (original, mut copy, mut bytes) = (sample(), Batch::default(), Vec::new());
+        let (mut original, mut copy, mut bytes) = (sample(), Batch::default(), Vec::new());
+        original.orders.push(Order { in_all: 5, in_table: 2 });
         copy.push_event(original.event(0));
         copy.write_to(&mut bytes);
         let read = Batch::read_from(&bytes).unwrap();
 
         assert_eq!((&read.tables, &read.transactions), (&original.tables, &original.transactions));
         let event = read.event(0);
+        assert_eq!(event.order(), Some(original.orders[0]));
         assert_eq!(event.id(), "0000000000000009-0000000000000003-00000001");
         let (before, after) = (event.before().unwrap(), event.after().unwrap());
         assert_eq!([0, 1, 2].map(|c| before.cell(c)), [Cell::Value(b"a"), Cell::Null, Cell::Absent]);

@@ -5,7 +5,7 @@ mod codec;
 mod position;
 mod table;
 
-pub use batch::{Batch, Cell, Change, Event, Operation, Origin, Place, Row, RowId, Transaction};
+pub use batch::{Batch, Cell, Change, Event, Operation, Order, Origin, Place, Row, RowId, Transaction};
 pub use position::Position;
 pub use table::{Column, ColumnDefault, DecimalSize, Table, TableKind, TableName, ValueType};
 

@@ -30,6 +30,8 @@ pub enum TableKind {
     Gaps,
     SchemaChanges,
     Transactions,
+    Heartbeats,
+    Statements,
 }
 
 /// One shape of a table.
@@ -88,9 +90,25 @@ impl Table {
         Self::side_stream("_schema_changes", TableKind::SchemaChanges, &columns)
     }
 
-    /// The side stream of `Begin` and `Commit`.
+    /// The side stream of `Begin` and `Commit`. Where changes are counted, a `Commit` has a row with each table's name
+    /// and count, as a list of pairs.
     pub fn transactions() -> Self {
-        Self { key: Vec::new(), ..Self::side_stream("transactions", TableKind::Transactions, &[]) }
+        Self {
+            key: Vec::new(),
+            ..Self::side_stream("transactions", TableKind::Transactions, &[("counts", ValueType::Json)])
+        }
+    }
+
+    /// The side stream that shows that the source is being read.
+    pub fn heartbeats() -> Self {
+        Self { key: Vec::new(), ..Self::side_stream("_heartbeat", TableKind::Heartbeats, &[]) }
+    }
+
+    /// The side stream of DDL, where the log has it. `change` is `CREATE`, `ALTER`, `DROP` or null, and `shape` is the
+    /// [`Table`] that it leaves.
+    pub fn statements() -> Self {
+        let columns = ["database", "table", "ddl", "change", "shape"].map(|name| (name, ValueType::Text));
+        Self::side_stream("_ddl", TableKind::Statements, &columns)
     }
 
     fn side_stream(name: &str, kind: TableKind, columns: &[(&str, ValueType)]) -> Self {

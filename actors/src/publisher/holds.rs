@@ -70,7 +70,10 @@ impl Holds {
         let (topic, mut owners) = (own_topic?, self.chain.sinks[self.sink].topic_owners.lock());
         match owners.get(topic) {
             Some(owner) if owner != table => {
-                return Some((HoldKind::Topic, format!("its topic {topic} belongs to the table {owner}")));
+                return Some((
+                    HoldKind::Topic,
+                    format!("its topic {topic} belongs to the table {owner}. Give it another in `topics`"),
+                ));
             }
             Some(_) => {}
             None => drop(owners.insert(topic.to_owned(), table.clone())),
@@ -88,7 +91,7 @@ impl Holds {
         skip.remaining -= 1;
 
         let (source, sink) = (&self.chain.spec.name, &self.chain.spec.sinks[self.sink].name);
-        let (event_id, key) = (event.id(), show_key(event));
+        let (event_id, key) = (event.id(), show_key(&self.chain, event));
         tracing::warn!(source, sink, %table, transaction = event.transaction().id, event_id, key, "skipped an event: {}", cause.0);
         let labels = [("source", source.clone()), ("sink", sink.clone()), ("table", table.to_string())];
         metrics::counter!("wakeline_skipped_events_total", &labels).increment(1);
@@ -102,7 +105,7 @@ impl Holds {
 
     pub fn hold(&mut self, event: Event<'_>, kind: HoldKind, cause: String, record_bytes: Option<usize>) {
         let (table, spec) = (&event.table().name, &self.chain.spec);
-        let hold = Hold { kind, cause, event_id: event.id(), key: show_key(event), record_bytes };
+        let hold = Hold { kind, cause, event_id: event.id(), key: show_key(&self.chain, event), record_bytes };
         let (sink, transaction) = (&spec.sinks[self.sink].name, event.transaction().id);
         tracing::warn!(source = spec.name, sink, %table, transaction, key = hold.key, record_bytes, "held: {}", hold.cause);
         self.held.insert(table.clone(), hold.cause.clone());
@@ -123,12 +126,16 @@ impl Holds {
     }
 }
 
-fn show_key(event: Event<'_>) -> Option<String> {
-    let (table, row) = (event.table(), event.keyed_row()?);
+fn show_key(chain: &Chain, event: Event<'_>) -> Option<String> {
+    let (spec, table, row) = (&chain.spec, event.table(), event.keyed_row()?);
     let show = |&column: &usize| {
-        let value =
-            if let Cell::Value(value) = row.cell(column) { String::from_utf8_lossy(value) } else { "null".into() };
+        let value = match row.cell(column) {
+            _ if spec.hides(&table.name, &table.columns[column].name) => "(hidden)".into(),
+            Cell::Value(value) => String::from_utf8_lossy(value),
+            _ => "null".into(),
+        };
         format!("{}={}", table.columns[column].name, value.chars().take(MAX_KEY_CHARS).collect::<String>())
     };
-    (!table.key.is_empty()).then(|| table.key.iter().map(show).collect::<Vec<_>>().join(", "))
+    (!table.key.is_empty() && chain.lasting.cleared.covers(spec, &table.name, table.version))
+        .then(|| table.key.iter().map(show).collect::<Vec<_>>().join(", "))
 }

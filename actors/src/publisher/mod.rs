@@ -113,7 +113,7 @@ impl Role for Publisher {
         match message {
             Message::Work(work) => {
                 if self.sink == 0 {
-                    self.chain.lasting.recent.note(&work.funded.batch, &work.rows, self.chain.spec.tuning().show_rows);
+                    self.chain.lasting.recent.note(&work.funded.batch, &work.rows, &self.chain.spec);
                 }
                 self.waiting.push_back(work.into())
             }

@@ -54,6 +54,12 @@ struct Preparation<'a> {
 impl Preparation<'_> {
     async fn attempt(&self, table: &Arc<Table>, relaxed: bool) -> Result<Prepared, Fault> {
         let (sink, asked) = (self.sink, table.clone());
+        let spec = &self.chain.spec.sinks[sink];
+        let owner = self.chain.sinks[sink].topic_owners.lock().get(&(spec.topic)(&table.name)).cloned();
+        let owner = owner.filter(|owner| *owner != table.name);
+        if let Some(cause) = owner.and_then(|owner| spec.sink.refuses_sharing(&owner, &table.name)) {
+            return Ok(Prepared::Held(HoldKind::Topic, cause));
+        }
         let Admission { mut table, unannounced, objection, needs_snapshot, standing } = match table.kind {
             TableKind::Rows => self.ask(|reply| Request::Admit { sink, table: asked, reply }).await?,
             _ => Admission {
@@ -64,12 +70,16 @@ impl Preparation<'_> {
                 standing: None,
             },
         };
+        if !matches!(objection, Some((HoldKind::Columns, _))) {
+            self.chain.lasting.cleared.add(&table);
+        }
         if relaxed {
-            let Table { columns, key, .. } = Arc::make_mut(&mut table);
-            columns.iter_mut().enumerate().for_each(|(index, column)| column.nullable |= !key.contains(&index));
+            let key = registry::key_of(&self.chain.spec.view(&table));
+            let columns = Arc::make_mut(&mut table).columns.iter_mut();
+            columns.for_each(|column| column.nullable |= !key.iter().any(|keyed| keyed.name == column.name));
         }
         let prepared = match objection {
-            Some(objection) => Prepared::Held(HoldKind::Schema, objection),
+            Some((kind, cause)) => Prepared::Held(kind, cause),
             None => match self.wire_ids(&table).await? {
                 Ok(ids) => Prepared::Ready(table.clone(), ids),
                 // It is announced once the registry has taken it.

@@ -69,7 +69,7 @@ impl Spool {
         let by_topic = sink.sink.orders_by_topic();
         if spool.totals().keys().any(|queue| matches!(queue, Queue::Backlog(table) if table.is_some() != by_topic)) {
             return Err(Fault::definite(format!(
-                "sink {} has changes in its spool that were ordered for another `type`. Put that type back until they are delivered",
+                "sink {} has changes in its spool that were ordered for another `type`, or other routing. Put that back until they are delivered",
                 sink.name
             )));
         }

@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::diff::{self, OnIncompatible, Verdict, key_of, pin_key};
 use super::history::{self, Version};
 use crate::model::{Column, Table, TableName};
+use crate::status::HoldKind;
 use crate::store::{Durability, Key, Kind, Store, Writes};
-use crate::{Fault, SourceSpec};
+use crate::{Fault, SourceSpec, shaping};
 
 /// Where one sink stands with one table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,7 +47,7 @@ pub(crate) struct Admission {
     /// The changes that the sink has yet to be told of.
     pub unannounced: Vec<Step>,
     /// Why it may not be sent.
-    pub objection: Option<String>,
+    pub objection: Option<(HoldKind, String)>,
     /// Its rows must be sent again, because their keys have other bytes now.
     pub needs_snapshot: bool,
     /// To be stored once all this has been acted on, unless nothing is new.
@@ -71,6 +72,9 @@ pub(super) fn admit(store: &Store, spec: &SourceSpec, sink: usize, table: &Table
     };
     let mut admission =
         Admission { table, unannounced: Vec::new(), objection: None, needs_snapshot: false, standing: None };
+    if let Some(objection) = shaping::object(store, spec, &admission.table)? {
+        return Ok(Admission { objection: Some((HoldKind::Columns, objection)), ..admission });
+    }
     let Some(stored) = stored else { return Ok(Admission { standing: Some(admitted), ..admission }) };
     if version < stored.version {
         // A replay, which goes out as it did the first time.
@@ -89,7 +93,8 @@ pub(super) fn admit(store: &Store, spec: &SourceSpec, sink: usize, table: &Table
         key_is_accepted |= step.verdict.changes_key() && step.is_accepted();
         if step.blocks() {
             let objections: Vec<_> = step.verdict.objections().map(ToString::to_string).collect();
-            admission.objection = Some(format!("its version {number} is not compatible. {}", objections.join("; ")));
+            admission.objection =
+                Some((HoldKind::Schema, format!("its version {number} is not compatible. {}", objections.join("; "))));
             blocked_at = Some(number);
         }
         admission.unannounced.extend((number > stored.announced).then_some(step));
@@ -99,8 +104,8 @@ pub(super) fn admit(store: &Store, spec: &SourceSpec, sink: usize, table: &Table
     }
     admission.needs_snapshot = blocked_at.is_none() && admitted.key_signature != stored.key_signature;
     if admission.needs_snapshot && !key_is_accepted {
-        admission.objection =
-            Some("its keys would have other bytes than before, as the sink's format or options have changed".into());
+        let cause = "its keys would have other bytes than before, as the sink's format or options have changed";
+        admission.objection = Some((HoldKind::Schema, cause.into()));
         (admission.needs_snapshot, blocked_at) = (false, Some(stored.version));
     }
     let announced = admission.unannounced.last().map_or(stored.announced, |step| step.version.table.version);

@@ -109,6 +109,10 @@ impl Verdict {
 pub(crate) fn judge(spec: &SourceSpec, sinks: std::ops::Range<usize>, old: &Table, new: &Table) -> Verdict {
     let compatibility = (spec.tuning().compatibility)(&new.name);
     let (formats, pinned) = (spec.sinks[sinks].iter().map(|sink| &sink.format), pin_key(new, &key_of(old)));
+    let changes_key = formats.clone().any(|format| format.key_signature(old) != format.key_signature(&pinned));
+    // What sinks do not see cannot break their readers.
+    let [old, new, pinned] = [old, new, &pinned].map(|table| spec.view(table));
+    let (old, new, pinned) = (&*old, &*new, &*pinned);
     let mut changes = diff(old, new, |from, to| spec.source.widens(from, to));
     if spec.source.moves_columns() {
         changes.iter_mut().for_each(|change| judge_move(change, old, new, |from, to| spec.source.widens(from, to)));
@@ -116,7 +120,7 @@ pub(crate) fn judge(spec: &SourceSpec, sinks: std::ops::Range<usize>, old: &Tabl
     let key_text = |table: &Table| {
         key_of(table).iter().map(|column| format!("{} {}", column.name, column.sql_type)).collect::<Vec<_>>().join(", ")
     };
-    if formats.clone().any(|format| format.key_signature(old) != format.key_signature(&pinned)) {
+    if changes_key {
         changes.push(ColumnChange {
             column: String::new(),
             change: ChangeKind::KeyChanged,
@@ -124,7 +128,7 @@ pub(crate) fn judge(spec: &SourceSpec, sinks: std::ops::Range<usize>, old: &Tabl
             to: Some(key_text(new)),
         });
     }
-    let readings = [(Compatibility::Backward, &pinned, old), (Compatibility::Forward, old, &pinned)];
+    let readings = [(Compatibility::Backward, pinned, old), (Compatibility::Forward, old, pinned)];
     let readings =
         readings.into_iter().filter(|(direction, ..)| [*direction, Compatibility::Full].contains(&compatibility));
     let unreadable: Vec<_> = readings
@@ -243,7 +247,7 @@ fn judge_move(change: &mut ColumnChange, old: &Table, new: &Table, widens: impl 
     }
 }
 
-pub(super) fn key_of(table: &Table) -> Vec<Column> {
+pub(crate) fn key_of(table: &Table) -> Vec<Column> {
     table.key.iter().map(|&column| table.columns[column].clone()).collect()
 }
 

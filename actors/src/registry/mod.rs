@@ -8,8 +8,8 @@ mod history;
 use std::sync::Arc;
 
 pub(crate) use admission::{Admission, Standing, Step};
-pub(crate) use diff::judge;
 pub use diff::{ChangeKind, ColumnChange, Compatibility, JudgedChange, OnIncompatible, Verdict};
+pub(crate) use diff::{judge, key_of};
 pub use history::Version;
 pub(crate) use history::{Sighting, load as load_history, rebase};
 

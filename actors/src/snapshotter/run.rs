@@ -159,7 +159,7 @@ impl Run {
         let chain = self.chain();
         let mut truncate = None;
         if std::mem::take(&mut job.truncate) {
-            if chain.spec.skip_operations.contains(&Operation::Truncate) {
+            if chain.spec.skipped(&table.name).contains(&Operation::Truncate) {
                 chain.live.note(format!(
                     "the snapshot of {} could not remove rows that the sinks held before it, because `skip_operations` lists truncate",
                     table.name

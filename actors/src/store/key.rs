@@ -16,6 +16,8 @@ pub(crate) enum Kind {
     Schema,
     /// table
     Approval,
+    /// "name" and table, or "id" and its id
+    Baseline,
     /// table
     StaleRows,
     /// sink, table
@@ -61,6 +63,7 @@ impl Key {
             Kind::Memo => "memo",
             Kind::Schema => "schema",
             Kind::Approval => "approval",
+            Kind::Baseline => "baseline",
             Kind::StaleRows => "stale",
             Kind::Standing => "standing",
             Kind::WireId => "wire-id",
@@ -76,6 +79,24 @@ impl Key {
             Kind::Bookmark => "bookmark",
             Kind::Note => "note",
         })
+    }
+
+    pub fn paused(source: &str) -> Self {
+        Self::source(source).text("paused")
+    }
+
+    /// The names of the sinks that it last had.
+    pub fn roster(source: &str) -> Self {
+        Self::source(source).text("roster")
+    }
+
+    pub fn last_part(&self) -> String {
+        String::from_utf8_lossy(self.0.rsplit(|&byte| byte == 0).nth(1).unwrap_or_default()).into_owned()
+    }
+
+    /// What the program around the engine keeps.
+    pub(super) fn note(name: &str) -> Self {
+        Self::source("").text("note").text(name)
     }
 
     pub fn text(mut self, part: &str) -> Self {

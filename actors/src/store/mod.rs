@@ -4,7 +4,6 @@
 //! needs no sync of its own: no cursor can be stored ahead of the entries that it relies on.
 
 mod key;
-mod service_keys;
 mod writes;
 
 use std::os::unix::fs::DirBuilderExt;
@@ -120,7 +119,8 @@ impl Store {
     pub fn forget_sink(&self, source: &str, sink: &str) -> Result<bool, Fault> {
         let is_known = !self.keys(&Key::new(source, Kind::Cursor).text(sink))?.is_empty();
         use Kind::*;
-        let kinds = [Cursor, Standing, KnownTable, Snapshot, Announcement, Partitions, Skipped, Spool];
+        let kinds =
+            [Cursor, Standing, KnownTable, Snapshot, Announcement, Partitions, Skipped, Spool, Witness, Bookmark];
         self.delete(kinds.map(|kind| Key::new(source, kind).text(sink))).map(|()| is_known)
     }
 

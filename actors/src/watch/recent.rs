@@ -6,17 +6,19 @@ use parking_lot::Mutex;
 
 use crate::SourceSpec;
 use crate::model::{Batch, Cell, Event, Row, TableName};
+use crate::shaping::Cleared;
 use crate::status::{RecentEvent, RecentTable, RowText};
 
 const EVENTS_PER_TABLE: usize = 10;
 const MAX_VALUE_BYTES: usize = 256;
 
+/// Each with its table's version.
 #[derive(Default)]
-pub(crate) struct Recent(Mutex<BTreeMap<TableName, VecDeque<RecentEvent>>>);
+pub(crate) struct Recent(Mutex<BTreeMap<TableName, VecDeque<(u32, RecentEvent)>>>);
 
 impl Recent {
     /// `rows` are indexes of the batch's changes.
-    pub fn note(&self, batch: &Batch, rows: &[u32], with_values: bool) {
+    pub fn note(&self, batch: &Batch, rows: &[u32], spec: &SourceSpec) {
         let (mut counts, mut tail) = (vec![0; batch.tables.len()], Vec::new());
         for event in rows.iter().rev().map(|&row| batch.event(row as usize)) {
             let count = &mut counts[event.change.table as usize];
@@ -27,7 +29,7 @@ impl Recent {
                 break;
             }
         }
-        let mut tables = self.0.lock();
+        let (mut tables, with_values) = (self.0.lock(), spec.tuning().show_rows);
         for event in tail.into_iter().rev() {
             let events = match tables.get_mut(&event.table().name) {
                 Some(events) => events,
@@ -36,27 +38,38 @@ impl Recent {
             if events.len() == EVENTS_PER_TABLE {
                 events.pop_front();
             }
-            events.push_back(describe(event, with_values));
+            events.push_back((event.table().version, describe(event, spec, with_values)));
         }
     }
 
-    pub fn list(&self, spec: &SourceSpec) -> Vec<RecentTable> {
+    pub fn list(&self, spec: &SourceSpec, cleared: &Cleared) -> Vec<RecentTable> {
         let mut tables = self.0.lock();
         if !spec.tuning().show_rows {
-            tables.values_mut().flatten().for_each(|event| (event.before, event.after) = (None, None));
+            tables.values_mut().flatten().for_each(|(_, event)| (event.before, event.after) = (None, None));
         }
-        let table = |(table, events): (&TableName, &VecDeque<_>)| RecentTable {
-            source: spec.name.clone(),
-            table: table.to_string(),
-            events: events.iter().cloned().collect(),
+        let table = |(table, events): (&TableName, &VecDeque<_>)| {
+            // The config may hide more than it did when they were noted.
+            let shown = |(version, mut event): (u32, RecentEvent)| {
+                for row in [&mut event.before, &mut event.after] {
+                    row.take_if(|_| !cleared.covers(spec, table, version));
+                    row.iter_mut().for_each(|row| row.retain(|column, _| !spec.hides(table, column)));
+                }
+                event
+            };
+            RecentTable {
+                source: spec.name.clone(),
+                table: table.to_string(),
+                events: events.iter().cloned().map(shown).collect(),
+            }
         };
         tables.iter().map(table).collect()
     }
 }
 
-fn describe(event: Event<'_>, with_values: bool) -> RecentEvent {
+fn describe(event: Event<'_>, spec: &SourceSpec, with_values: bool) -> RecentEvent {
     let text = |row: Row<'_>| -> RowText {
         let cell = |(index, column): (usize, &crate::model::Column)| match row.cell(index) {
+            _ if spec.hides(&event.table().name, &column.name) => None,
             Cell::Absent => None,
             Cell::Null => Some((column.name.clone(), None)),
             Cell::Value(value) => {

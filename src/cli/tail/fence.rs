@@ -10,7 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use wakeline_actors::Fault;
-use wakeline_actors::model::{Batch, Column, Operation, Position, TableName};
+use wakeline_actors::model::{Batch, Column, Operation, Position, Table, TableName};
 use wakeline_actors::source::{Log, LogItem, Resume, Session, Source};
 
 const IDLE: Duration = Duration::from_secs(1);
@@ -98,6 +98,7 @@ struct Fenced<T> {
 }
 
 #[async_trait]
+#[deny(clippy::missing_trait_methods)]
 impl Source for Fenced<Arc<dyn Source>> {
     async fn connect(&self, resume: Resume) -> Result<Session, Fault> {
         let session = self.inner.connect(resume).await?;
@@ -116,9 +117,30 @@ impl Source for Fenced<Arc<dyn Source>> {
     fn parse_position(&self, text: &str) -> Result<u64, Fault> {
         self.inner.parse_position(text)
     }
+
+    fn distance(&self, from: u64, to: u64) -> u64 {
+        self.inner.distance(from, to)
+    }
+
+    fn moves_columns(&self) -> bool {
+        self.inner.moves_columns()
+    }
+
+    fn statement_behind(&self, table: &Table) -> Option<String> {
+        self.inner.statement_behind(table)
+    }
+
+    fn backlog_end(&self, log_end: u64) -> Option<u64> {
+        self.inner.backlog_end(log_end)
+    }
+
+    fn refuses_snapshots(&self) -> Option<&'static str> {
+        self.inner.refuses_snapshots()
+    }
 }
 
 #[async_trait]
+#[deny(clippy::missing_trait_methods)]
 impl Log for Fenced<Box<dyn Log>> {
     async fn read(&mut self) -> Result<Vec<LogItem>, Fault> {
         if self.fence.end().is_some() {
@@ -128,5 +150,9 @@ impl Log for Fenced<Box<dyn Log>> {
         let mut items = self.inner.read().await?;
         items.retain_mut(|item| self.fence.pass(item));
         Ok(items)
+    }
+
+    fn needs_disk(&self) -> bool {
+        self.inner.needs_disk()
     }
 }

@@ -33,7 +33,7 @@ pub struct Flags {
     target: Vec<Target>,
     /// Send the tables' present rows first
     #[arg(long)]
-    snapshot: bool,
+    pub snapshot: bool,
     /// Deliver what is committed now, then exit
     #[arg(long)]
     pub once: bool,
@@ -61,12 +61,18 @@ pub struct Flags {
     /// In the debezium format: adaptive, connect, isostring or nanoseconds
     #[arg(long, value_name = "SPELLING")]
     times: Option<String>,
-    /// For a source that streams a query
+    /// For Amp, the streaming SQL
     #[arg(long, value_name = "SQL")]
     query: Option<String>,
     /// The name of that query's rows
     #[arg(long, value_name = "NAME", requires = "query")]
     table: Option<String>,
+    /// The columns that tell those rows apart
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',', requires = "query")]
+    key: Vec<String>,
+    /// Amp's bearer token
+    #[arg(long, env = "AMP_TOKEN", hide_env_values = true)]
+    token: Option<String>,
 
     /// Like nats://USER:PASSWORD@HOST:4222, or tls://…
     #[arg(long, value_name = "URL", env = "WAKELINE_NATS_SERVER", hide_env_values = true, help_heading = "NATS")]
@@ -171,8 +177,9 @@ impl Flags {
             ("skip_operations", list(&self.skip_operations)),
             ("query", text(&self.query)),
             ("table", text(&self.table)),
+            ("key", list(&self.key)),
+            ("token", text(&self.token).filter(|_| self.query.is_some())),
             ("on_gap", text(&self.on_gap)),
-            ("snapshot", fixed(if self.snapshot { "initial" } else { "never" })),
             ("compatibility", fixed("none")),
             ("on_incompatible", fixed("announce")),
             // The spool ends with this process, so the source must keep all that is in it.

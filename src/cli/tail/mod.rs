@@ -31,7 +31,12 @@ const CLEAN_UP_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub async fn tail(flags: &Flags) -> Result<(), Failure> {
     let usage = |message: String| Failure::Usage(voice::in_flags(&message));
-    let mut config = flags.config().and_then(Config::from_table).map_err(usage)?;
+    let (mut table, parent) = (flags.config().map_err(usage)?, std::env::temp_dir());
+    let scratch = Scratch::create(&parent).map_err(|error| {
+        Failure::Usage(format!("cannot make a folder in {}: {error}. Point TMPDIR at a writable one", parent.display()))
+    })?;
+    table.insert("state_dir".into(), scratch.state().to_string_lossy().as_ref().into());
+    let mut config = Config::from_table(table).map_err(usage)?;
     let is_temporary = adapt(&mut config.sources[0], flags).map_err(usage)?;
     voice::start();
     match run(Arc::new(config), flags, is_temporary).await {
@@ -55,6 +60,10 @@ fn adapt(source: &mut SourceConfig, flags: &Flags) -> Result<bool, String> {
         // As for the server, 0/0 means wherever the slot stands.
         start: start.filter(|&start| start > 0),
     };
+    if let Some(reason) = source.upstream.clone().source().refuses_snapshots().filter(|_| flags.snapshot) {
+        return Err(format!("--snapshot: {reason}"));
+    }
+    source.initial_snapshot = flags.snapshot;
     source.sinks.iter_mut().for_each(|sink| sink.starts_empty = true);
     match source.upstream.for_tail(tailing) {
         Some(upstream) => source.upstream = upstream,
@@ -76,11 +85,7 @@ async fn run(config: Arc<Config>, flags: &Flags, is_temporary: bool) -> Result<(
         }
     }
     let mut signals = Signals::listen().map_err(|error| format!("cannot listen for signals: {error}"))?;
-    let parent = std::env::temp_dir();
-    let scratch = Scratch::create(&parent).map_err(|error| {
-        format!("cannot make a folder in {}: {error}. Point TMPDIR at a writable one", parent.display())
-    })?;
-    let store = Store::open(&scratch.state(), config.store).map_err(|fault| fault.message)?;
+    let store = Store::open(&config.state_dir, config.store).map_err(|fault| fault.message)?;
 
     let (spec, fence) = spec(&config, flags);
     let positions = spec.source.clone();

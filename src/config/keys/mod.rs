@@ -12,6 +12,7 @@ macro_rules! choices {
 
 pub mod sink;
 pub mod source;
+pub mod transforms;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
+use super::transforms::{Flat, Merge, Outbox, Route};
 use crate::config::values::{Choice, CommaList, Dotted, Secret, Size, Time};
-use crate::format::debezium::{BigintUnsigned, Binary, Decimals, Times};
+use crate::format::debezium::{Adjustment, BigintUnsigned, Binary, Decimals, Times};
 use crate::format::feldera::Values;
 
 #[derive(Serialize, Deserialize)]
@@ -27,6 +28,9 @@ pub struct Sink {
     /// Kafka and file. Other names, by `schema.table` or side topic: `{ "public.orders" = "orders", "_gaps" = "alerts" }`.
     /// Default: `{}`
     pub topics: Option<Spanned<Dotted>>,
+    /// Kafka and file. [Renames topics](shaping.md#routes): `[{ from = 'shop\.public\.(.*)', to = "$1" }]`.
+    /// Default: `[]`
+    pub routes: Option<Spanned<Vec<Route>>>,
     /// Or `debezium`, `feldera`, `pgoutput`, `text`. See [formats](formats.md). A Feldera sink has only `feldera`.
     /// Default: `"native"`
     pub format: Option<Spanned<Choice<FormatName>>>,
@@ -125,6 +129,13 @@ pub struct Sink {
     /// Debezium format, in JSON. Wraps each key and value in `schema` and `payload`.
     /// Default: `false`
     pub include_schema: Option<Spanned<bool>>,
+    /// Debezium format, in JSON. The same for keys alone.
+    /// Default: `include_schema`
+    pub include_key_schema: Option<Spanned<bool>>,
+    /// Debezium format. `avro` or `avro-unicode`, as in Debezium's `schema.name.adjustment.mode`.
+    pub schema_names: Option<Spanned<Choice<Adjustment>>>,
+    /// Debezium format. Likewise, as in `field.name.adjustment.mode`.
+    pub field_names: Option<Spanned<Choice<Adjustment>>>,
     /// Debezium format. See [its options](formats.md#options).
     pub decimals: Option<Spanned<Choice<Decimals>>>,
     /// Debezium format. Likewise.
@@ -137,6 +148,20 @@ pub struct Sink {
     /// Debezium format. Whether a delete is followed by a tombstone.
     /// Default: `true`
     pub tombstones: Option<Spanned<bool>>,
+    /// Debezium format, Kafka and file. Sends [BEGIN and END](shaping.md#side-topics) of each transaction.
+    /// Default: `false`
+    pub transaction_metadata: Option<Spanned<bool>>,
+    /// Debezium format, Kafka and file. The time between heartbeats, like `"10s"`.
+    pub heartbeat: Option<Spanned<Time>>,
+    /// Debezium format, Kafka and file. Sends MySQL's DDL to the topic `<prefix>`.
+    /// Default: `false`
+    pub ddl_topic: Option<Spanned<bool>>,
+    /// Debezium format. Sends the [flat row](shaping.md#the-flat-row). `flat = {}` is enough.
+    pub flat: Option<Spanned<Flat>>,
+    /// Debezium format, Kafka and file. [Merges tables](shaping.md#merged-tables) into one topic.
+    pub merge: Option<Spanned<Merge>>,
+    /// Debezium format in JSON, Kafka and file. Sends an [outbox's](shaping.md#the-outbox) rows as messages.
+    pub outbox: Option<Spanned<Outbox>>,
 }
 
 choices! {

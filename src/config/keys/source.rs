@@ -9,6 +9,7 @@ use toml::Spanned;
 use wakeline_actors::{Compatibility, GapPolicy, OnIncompatible};
 
 use crate::config::values::{Choice, CommandLine, Secret, Size};
+use crate::shaping::HashMethod;
 
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(documented::DocumentedFieldsOpt))]
@@ -25,13 +26,23 @@ pub struct Source {
     /// A program that prints the password, run at each connect: `["aws", "rds", …]`. See
     /// [managed services](managed.md).
     pub password_command: Option<Spanned<CommandLine>>,
-    /// Globs (`*`, `?`) on `schema.table`.
+    /// Patterns on `schema.table`: globs (`*`, `?`), or [regular expressions](shaping.md#patterns) between slashes.
     /// Default: an existing publication's, else all
     pub tables: Option<Spanned<Vec<String>>>,
-    /// Globs likewise.
+    /// Patterns likewise.
     /// Default: `[]`
     #[serde(default)]
     pub exclude_tables: Vec<Spanned<String>>,
+    /// Patterns on the schema's name, or in MySQL the database's. A table must pass these too.
+    /// Default: all
+    pub schemas: Option<Spanned<Vec<String>>>,
+    /// Patterns likewise.
+    /// Default: `[]`
+    #[serde(default)]
+    pub exclude_schemas: Vec<Spanned<String>>,
+    /// With empty state, where to [take over](migration.md) from another reader. `"slot"` halts unless the `slot`
+    /// exists. For MySQL it is a position like `"binlog.000042:157"`.
+    pub start_at: Option<Spanned<String>>,
     /// Sends each table's existing rows to each sink that has not had them. Or `never`.
     /// Default: `"initial"`
     pub snapshot: Option<Spanned<Choice<Snapshot>>>,
@@ -47,7 +58,7 @@ pub struct Source {
     /// Default: `"backward"`
     #[serde(default)]
     pub compatibility: Choice<Compatibility>,
-    /// The same, by glob: `{ "public.logs_*" = "none" }`.
+    /// The same, by pattern: `{ "public.logs_*" = "none" }`.
     /// Default: `{}`
     #[serde(default)]
     pub table_compatibility: BTreeMap<Spanned<String>, Choice<Compatibility>>,
@@ -62,6 +73,14 @@ pub struct Source {
     /// Default: `[]`
     #[serde(default)]
     pub skip_operations: Vec<Choice<Skippable>>,
+    /// More of them, by pattern: `{ "public.logs" = ["delete"] }`.
+    /// Default: `{}`
+    pub table_skip_operations: Option<Spanned<ByPattern<Vec<Choice<Skippable>>>>>,
+    /// Other [key columns](shaping.md#keys), by pattern: `{ "public.orders" = ["customer", "number"] }`.
+    /// Default: `{}`
+    pub table_keys: Option<Spanned<ByPattern<Vec<String>>>>,
+    /// [Hides columns](shaping.md#columns) from every sink. Its keys end this table.
+    pub columns: Option<Spanned<Columns>>,
 
     /// PostgreSQL. Created if absent. With empty state, an existing slot is resumed where it stands.
     /// Default: `wakeline_NAME`
@@ -104,7 +123,40 @@ pub struct Source {
     pub ca_file: Option<Spanned<PathBuf>>,
 }
 
+pub type ByPattern<T> = BTreeMap<Spanned<String>, T>;
+
+#[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFieldsOpt))]
+#[serde(default, deny_unknown_fields)]
+pub struct Columns {
+    /// Patterns on `schema.table.column`. Other columns are left out, in every table.
+    /// Default: all
+    pub include: Option<Vec<Spanned<String>>>,
+    /// Patterns likewise.
+    /// Default: `[]`
+    pub exclude: Vec<Spanned<String>>,
+    /// By pattern, how many asterisks take the value's place.
+    /// Default: `{}`
+    pub mask: ByPattern<u16>,
+    /// By pattern, how many characters or bytes are kept.
+    /// Default: `{}`
+    pub truncate: ByPattern<u32>,
+    /// By pattern, the secret key of its hash.
+    /// Default: `{}`
+    pub hash: ByPattern<Secret>,
+    /// Or `debezium-v1`, `debezium-v2`, which give the hashes of Debezium's `column.mask.hash`.
+    /// Default: `"hmac"`
+    pub hash_method: Choice<HashMethod>,
+    /// Or `sha512`, `sha384`, `sha224`, `sha1`, `md5`.
+    /// Default: `"sha256"`
+    pub hash_algorithm: Choice<HashAlgorithm>,
+    /// Patterns of columns that are no hidden column under a [new name](shaping.md#renamed-columns).
+    /// Default: `[]`
+    pub reveal: Vec<Spanned<String>>,
+}
+
 choices! {
+    HashAlgorithm { Sha256, Sha512, Sha384, Sha224, Sha1, Md5 }
     Snapshot { Initial, Never }
     UnchangedToast { Fetch, Mark }
     ReplicaIdentity { Keep, Full }

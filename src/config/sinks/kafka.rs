@@ -37,6 +37,10 @@ pub fn settings(name: &Spanned<String>, section: &Sink, base: &Path) -> Result<k
     }
     Ok(kafka::Settings {
         brokers: brokers.ok_or_else(|| Mistake::at(name, "a Kafka sink needs `brokers`, like \"localhost:9092\""))?,
+        is_one_stream: section.routes.as_ref().is_some_and(|routes| !routes.get_ref().is_empty())
+            || section.merge.is_some()
+            || section.outbox.is_some()
+            || value(&section.transaction_metadata) == Some(true),
         compression: match value(&section.compression).unwrap_or_default().0 {
             Compression::Lz4 => "lz4",
             Compression::None => "none",

@@ -6,6 +6,7 @@ mod kafka;
 mod nats;
 #[cfg(test)]
 mod tests;
+mod transforms;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use toml::Spanned;
 use wakeline_actors::format::Format;
 use wakeline_actors::model::{Operation, TableName};
 use wakeline_actors::sink::Sink;
-use wakeline_actors::{SinkSpec, SinkTuning};
+use wakeline_actors::{Extras, SinkSpec, SinkTuning};
 
 use self::formats::FormatConfig;
 use super::keys::sink::{self as keys, Encoding, SinkKind};
@@ -22,7 +23,8 @@ use super::parse::Mistake;
 use super::{SourceConfig, TOPIC_RULE, check_name, value};
 use crate::format::labelled::Labelled;
 use crate::format::layout::Layout;
-use crate::format::topic;
+use crate::format::topic::{self, Topics};
+use crate::shaping::Shaped;
 use crate::sink;
 use crate::sink::http::Webhook;
 use crate::sink::nats::subject;
@@ -44,8 +46,8 @@ pub struct SinkConfig {
     /// Its reader has no rows from an earlier run.
     pub starts_empty: bool,
     pub(super) tuning: SinkTuning,
-    topic_prefix: String,
-    pub(super) topics: BTreeMap<String, String>,
+    pub(super) topics: Topics,
+    extras: Extras,
     format: FormatConfig,
 }
 
@@ -81,8 +83,10 @@ impl SinkConfig {
     }
 
     pub fn spec(&self, source: &SourceConfig) -> SinkSpec {
-        let (prefix, topics) = (self.topic_prefix.clone(), self.topics.clone());
-        let skips_half = source.skip_operations.iter().any(|it| matches!(it, Operation::Insert | Operation::Delete));
+        let (prefix, topics) = (self.topics.prefix.clone(), self.topics.clone());
+        let by_table = source.shapes.iter().flat_map(|shapes| shapes.skipped.iter()).flat_map(|(_, skipped)| skipped);
+        let skips_half =
+            source.skip_operations.iter().chain(by_table).any(|it| matches!(it, Operation::Insert | Operation::Delete));
         let is_kafka = matches!(self.destination, Destination::Kafka(_));
         let layout = Layout {
             writes_keys: is_kafka || matches!(self.destination, Destination::File(_)),
@@ -109,9 +113,13 @@ impl SinkConfig {
                 Box::new(move |table| settings.table_name(table))
             }
             Destination::Nats(_) | Destination::Http(_) => Box::new(move |table| subject::of_table(&prefix, table)),
-            _ => Box::new(move |table| topic::name(&prefix, &topics, table)),
+            _ => Box::new(move |table| topics.name(table)),
         };
-        SinkSpec { name: self.name.clone(), sink, format, registrar: None, topic }
+        let format = match source.shapes.clone() {
+            Some(shapes) => Box::new(Shaped { format, shapes }),
+            None => format,
+        };
+        SinkSpec { name: self.name.clone(), sink, format, registrar: None, topic, extras: self.extras }
     }
 }
 
@@ -132,7 +140,7 @@ pub fn attach(
                 index.ok_or_else(|| Mistake::at(wanted, format!("there is no such source; the sources are {names}")))?
             }
         };
-        let sink = resolve(name, section, &sources[index].name, base)?;
+        let sink = resolve(name, section, &sources[index], base)?;
         if let Some(other) = sources.iter().flat_map(|source| &source.sinks).find(|other| collide(other, &sink)) {
             let remedy = if section.r#type.0 == SinkKind::File { "path" } else { "topic_prefix" };
             return Err(Mistake::at(
@@ -155,16 +163,21 @@ fn collide(a: &SinkConfig, b: &SinkConfig) -> bool {
     match (&a.destination, &b.destination) {
         (Destination::File(path), Destination::File(other)) => path == other,
         (Destination::Kafka(kafka), Destination::Kafka(other)) => {
-            kafka.brokers == other.brokers && a.topic_prefix == b.topic_prefix
+            kafka.brokers == other.brokers && a.topics.prefix == b.topics.prefix
         }
         (Destination::Nats(nats), Destination::Nats(other)) => {
-            nats.servers == other.servers && a.topic_prefix == b.topic_prefix
+            nats.servers == other.servers && a.topics.prefix == b.topics.prefix
         }
         _ => false,
     }
 }
 
-fn resolve(name: &Spanned<String>, section: &keys::Sink, source: &str, base: &Path) -> Result<SinkConfig, Mistake> {
+fn resolve(
+    name: &Spanned<String>,
+    section: &keys::Sink,
+    source: &SourceConfig,
+    base: &Path,
+) -> Result<SinkConfig, Mistake> {
     let kind = section.r#type.0;
     only_if!(section, kind == SinkKind::File, "type = \"file\"": path);
     only_if!(section, kind == SinkKind::Kafka, "type = \"kafka\"": brokers partitions topic_config compression max_record_size properties oauth_token_command backpressure);
@@ -180,7 +193,8 @@ fn resolve(name: &Spanned<String>, section: &keys::Sink, source: &str, base: &Pa
         return Err(Mistake::at(avro, "encoding = \"avro\" applies only with type = \"kafka\""));
     }
     let is_avro = avro.is_some();
-    only_if!(section, !is_avro, "encoding = \"json\"": include_schema);
+    only_if!(section, !is_avro, "encoding = \"json\"": include_schema include_key_schema outbox);
+    only_if!(section, source.upstream.logs_ddl(), "a MySQL or MariaDB source": ddl_topic);
     let format = FormatConfig::resolve(section, is_avro)?;
 
     if let Some(prefix) = section.topic_prefix.as_ref().filter(|prefix| !topic::is_valid(prefix.get_ref())) {
@@ -191,10 +205,19 @@ fn resolve(name: &Spanned<String>, section: &keys::Sink, source: &str, base: &Pa
     {
         return Err(Mistake::at(topics, TOPIC_RULE));
     }
-    let (topic_prefix, topics) =
-        (value(&section.topic_prefix).unwrap_or(source.to_owned()), value(&section.topics).unwrap_or_default().0);
+    let topics = Topics {
+        prefix: value(&section.topic_prefix).unwrap_or(source.name.clone()),
+        overrides: value(&section.topics).unwrap_or_default().0,
+        merge: format.debezium().and_then(|options| options.merge.as_ref()).map(|merge| merge.route.clone()),
+        routes: transforms::routes(&section.routes)?,
+    };
+    let extras = Extras {
+        counts_changes: value(&section.transaction_metadata).unwrap_or(false),
+        heartbeat: value(&section.heartbeat).map(|time| time.0),
+        statements: value(&section.ddl_topic).unwrap_or(false),
+    };
     let destination = match kind {
-        SinkKind::Nats => Destination::Nats(nats::settings(name, section, &topic_prefix, base)?),
+        SinkKind::Nats => Destination::Nats(nats::settings(name, section, &topics.prefix, base)?),
         SinkKind::Feldera => Destination::Feldera(http::feldera(name, section, base)?),
         SinkKind::Http => Destination::Http(http::webhook(name, section, &format, base)?),
         SinkKind::Kafka => Destination::Kafka(kafka::settings(name, section, base)?),
@@ -216,8 +239,8 @@ fn resolve(name: &Spanned<String>, section: &keys::Sink, source: &str, base: &Pa
         is_avro,
         starts_empty: false,
         tuning: SinkTuning { batch_bytes, backpressure },
-        topic_prefix,
         topics,
+        extras,
         format,
     })
 }

@@ -4,6 +4,7 @@
 mod amp;
 mod mysql;
 mod postgres;
+mod rules;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,12 +13,15 @@ use std::sync::Arc;
 use toml::Spanned;
 use wakeline_actors::model::{Operation, TableName};
 use wakeline_actors::{Compatibility, GapPolicy, OnIncompatible, SourceSpec, Tunable, Tuning};
-use wildmatch::WildMatch;
 
-use super::keys::source::{Skippable, Snapshot, Source, UnchangedToast};
+pub(super) use rules::patterns;
+
+use super::keys::source::{Snapshot, Source, UnchangedToast};
 use super::parse::Mistake;
 use super::{Config, MIB, SinkConfig, check_name, value};
+use crate::pattern::Rules;
 use crate::secret_command::SecretCommand;
+use crate::shaping::Shapes;
 use crate::source::{TableSelection, Upstream};
 
 const MAX_SNAPSHOT_THREADS: u16 = 64;
@@ -32,8 +36,9 @@ pub struct SourceConfig {
     on_gap: GapPolicy,
     max_retained_log: u64,
     pub skip_operations: Vec<Operation>,
-    /// The first glob that matches decides, and the last matches all.
-    compatibility: Vec<(WildMatch, Compatibility)>,
+    pub shapes: Option<Arc<Shapes>>,
+    compatibility: Compatibility,
+    table_compatibility: Rules<Compatibility>,
     on_incompatible: OnIncompatible,
     pub sinks: Vec<SinkConfig>,
 }
@@ -48,15 +53,14 @@ impl SourceConfig {
             snapshot_threads: self.snapshot_threads,
             fetch_unchanged: self.fetch_unchanged,
             skip_operations: self.skip_operations.clone(),
+            shaping: self.shapes.clone().map(|shapes| shapes as _),
             tuning: Tunable::new(self.tuning(config)),
         }
     }
 
     pub fn tuning(&self, config: &Config) -> Tuning {
-        let rules = self.compatibility.clone();
-        let compatibility = move |table: &TableName| {
-            rules.iter().find(|(glob, _)| glob.matches(&table.to_string())).map(|rule| rule.1).unwrap_or_default()
-        };
+        let (usual, rules) = (self.compatibility, self.table_compatibility.clone());
+        let compatibility = move |table: &TableName| rules.get(&table.to_string()).copied().unwrap_or(usual);
         Tuning {
             memory: config.store.memory_budget / config.sources.len(),
             snapshot_rate: self.snapshot_rate,
@@ -110,30 +114,24 @@ pub fn resolve(
 }
 
 fn resolve_one(name: &str, section: &Source, base: &Path, state_dir: &Path) -> Result<SourceConfig, Mistake> {
-    let scheme = section.url.get_ref().0.trim().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
-    let is_amp = matches!(scheme.as_deref(), Some("amp" | "amps"));
+    let is_amp = crate::source::is_amp(&section.url.get_ref().0);
     only_if!(section, is_amp, "an amp:// or amps:// `url`": query table key token retention ca_file);
     only_if!(section, !is_amp, "a database as the source": password password_file password_command tables snapshot
-        snapshot_threads snapshot_rate slot publication failover unchanged_toast replica_identity messages pacing);
+        snapshot_threads snapshot_rate slot publication failover unchanged_toast replica_identity messages pacing
+        schemas start_at table_skip_operations table_keys columns);
     if let Some(threads) =
         section.snapshot_threads.as_ref().filter(|threads| threads.get_ref().get() > MAX_SNAPSHOT_THREADS)
     {
         return Err(Mistake::at(threads, format!("`snapshot_threads` is at most {MAX_SNAPSHOT_THREADS}")));
     }
-    let operation = |skipped: Skippable| match skipped {
-        Skippable::Insert => Operation::Insert,
-        Skippable::Update => Operation::Update,
-        Skippable::Delete => Operation::Delete,
-        Skippable::Truncate => Operation::Truncate,
-    };
-    let skip_operations: Vec<_> = section.skip_operations.iter().map(|choice| operation(choice.0)).collect();
+    let skip_operations = rules::operations(&section.skip_operations);
     let common = Common {
         name,
         base,
         password: password(section, base)?,
         password_command: value(&section.password_command)
             .map(|command| SecretCommand::new("password_command", command.0, base)),
-        tables: tables(section)?,
+        tables: rules::tables(section)?,
         skip_operations: skip_operations.clone(),
     };
     let upstream = match &section.url.get_ref().0 {
@@ -142,14 +140,12 @@ fn resolve_one(name: &str, section: &Source, base: &Path, state_dir: &Path) -> R
         _ => postgres::resolve(section, common)?,
     };
 
-    let mut rules: Vec<_> =
-        section.table_compatibility.iter().map(|(glob, choice)| (glob.get_ref().as_str(), choice.0)).collect();
-    rules.sort_by_key(|(glob, _)| (glob.contains(['*', '?']), std::cmp::Reverse(glob.len())));
-    rules.push(("*", section.compatibility.0));
     Ok(SourceConfig {
         name: name.to_owned(),
         upstream,
-        compatibility: rules.into_iter().map(|(glob, compatibility)| (WildMatch::new(glob), compatibility)).collect(),
+        shapes: rules::shapes(section)?.map(Arc::new),
+        compatibility: section.compatibility.0,
+        table_compatibility: Rules::new(rules::by_pattern(&section.table_compatibility, 2, |_, choice| Ok(choice.0))?),
         on_incompatible: section.on_incompatible.0,
         initial_snapshot: !is_amp && value(&section.snapshot).unwrap_or_default().0 == Snapshot::Initial,
         snapshot_threads: value(&section.snapshot_threads).map_or(2, |threads| threads.get().into()),
@@ -169,33 +165,6 @@ mod amp {
     pub fn resolve(section: &Source, _: Common, _: &Path) -> Result<Arc<dyn Upstream>, Mistake> {
         Err(Mistake::at(&section.url, "this wakeline was built without Amp. Build it with the Cargo feature `amp`"))
     }
-}
-
-fn tables(section: &Source) -> Result<TableSelection, Mistake> {
-    if let Some(tables) = &section.tables {
-        let lacks_schema = tables.get_ref().iter().find(|glob| !glob.contains(['.', '*']));
-        if let Some(glob) = lacks_schema {
-            return Err(Mistake::at(
-                tables,
-                format!("`tables` matches schema.table, so write {glob:?} as \"public.{glob}\""),
-            ));
-        } else if tables.get_ref().is_empty() {
-            return Err(Mistake::at(
-                tables,
-                "`tables` is empty, so nothing would be captured. Leave it out to capture every table",
-            ));
-        }
-    }
-    // An exclusion that matches nothing would send the very table that it was meant to keep back.
-    let mut globs = section.exclude_tables.iter().chain(section.table_compatibility.keys());
-    if let Some(glob) = globs.find(|glob| !glob.get_ref().contains(['.', '*'])) {
-        return Err(Mistake::at(
-            glob,
-            format!("this matches schema.table, so write {0:?} as \"public.{0}\"", glob.get_ref()),
-        ));
-    }
-    let excluded: Vec<_> = section.exclude_tables.iter().map(|glob| glob.get_ref().clone()).collect();
-    Ok(TableSelection::new(section.tables.as_ref().map(|tables| &tables.get_ref()[..]), &excluded))
 }
 
 fn password(section: &Source, base: &Path) -> Result<Option<String>, Mistake> {

@@ -6,7 +6,7 @@ use super::Common;
 use crate::config::keys::source::Source;
 use crate::config::parse::Mistake;
 use crate::source::Upstream;
-use crate::source::mysql::{Settings, Url};
+use crate::source::mysql::{Settings, Url, parse_position};
 
 pub fn resolve(section: &Source, common: Common) -> Result<Arc<dyn Upstream>, Mistake> {
     only_if!(section, false, "a postgres:// `url`": slot publication failover unchanged_toast replica_identity messages pacing);
@@ -14,5 +14,9 @@ pub fn resolve(section: &Source, common: Common) -> Result<Arc<dyn Upstream>, Mi
     let mut url = url.map_err(|reason| Mistake::at(&section.url, format!("`url` is not usable: {reason}")))?;
     url.password = common.password.or(url.password);
     url.password_command = common.password_command;
-    Ok(Arc::new(Settings { name: common.name.to_owned(), url, tables: common.tables }))
+    let start_at = section
+        .start_at
+        .as_ref()
+        .map(|key| parse_position(key.get_ref().trim()).map_err(|fault| Mistake::at(key, fault.message)));
+    Ok(Arc::new(Settings { name: common.name.to_owned(), url, tables: common.tables, start_at: start_at.transpose()? }))
 }

@@ -28,6 +28,10 @@ fn settings(section: &Source, common: Common) -> Result<Settings, Mistake> {
     if let Some(publication) = section.publication.as_ref().filter(|name| !(1..64).contains(&name.get_ref().len())) {
         return Err(Mistake::at(publication, "a publication's name has 1 to 63 bytes"));
     }
+    if let Some(start) = section.start_at.as_ref().filter(|start| !start.get_ref().trim().eq_ignore_ascii_case("slot"))
+    {
+        return Err(Mistake::at(start, "PostgreSQL can start only where a slot stands, so write start_at = \"slot\""));
+    }
     let defaults = Settings::new(common.name, conninfo);
     Ok(Settings {
         slot: value(&section.slot).unwrap_or(defaults.slot),
@@ -38,6 +42,7 @@ fn settings(section: &Source, common: Common) -> Result<Settings, Mistake> {
         messages: value(&section.messages).unwrap_or(defaults.messages),
         failover: value(&section.failover).unwrap_or(defaults.failover),
         pacing: value(&section.pacing).unwrap_or_default().0 == Pacing::Auto,
+        needs_slot: section.start_at.is_some(),
         ..defaults
     })
 }

@@ -19,6 +19,11 @@ const NULL_IN_REQUIRED: Fault = Fault(
 /// A zero, then the schema's id.
 type Frame = [u8; 5];
 
+pub fn frame(id: Option<&u32>) -> Frame {
+    let [a, b, c, d] = id.expect("each wire schema has an id").to_be_bytes();
+    [0, a, b, c, d]
+}
+
 struct Column {
     write: CellWriter,
     null: Null,
@@ -40,10 +45,6 @@ pub struct RowWriter {
 impl RowWriter {
     /// Takes a writer for each column, and the ids of [`Layout::wire_schemas`].
     pub fn new(table: &Arc<Table>, layout: &Layout, writers: Vec<CellWriter>, ids: &[u32]) -> Self {
-        let frame = |id: Option<&u32>| {
-            let [a, b, c, d] = id.expect("each wire schema has an id").to_be_bytes();
-            [0, a, b, c, d]
-        };
         let key_fields = match layout.key.as_ref().map(|key| &key.kind) {
             Some(Kind::Record { fields, .. }) => fields.as_slice(),
             _ => &[],

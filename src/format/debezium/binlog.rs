@@ -1,4 +1,4 @@
-//! The `source` and `transaction` fields of the MySQL and MariaDB connectors, written once for JSON and Avro.
+//! The `source` field of the MySQL and MariaDB connectors, written once for JSON and Avro.
 
 use std::marker::PhantomData;
 
@@ -64,12 +64,11 @@ impl<C: Converter> BinlogSource<C> {
         if self.written_for.as_ref().is_none_or(|last| last.0 != *transaction || last.1 != is_snapshot) {
             self.rewrite(transaction, is_snapshot);
         }
-        // The low half of an offset counts the transaction's runs of rows, so `pos` and `row` rise as Debezium's do.
-        let (run, row) = if transaction.synthetic { (0, 0) } else { (event.change.offset as u32, event.change.index) };
+        let (position, row) = position(event);
         out.extend_from_slice(&self.text[..self.gap]);
-        C::integer(out, transaction.place.as_ref().map_or(0, |place| place.offset.cast_signed()) + i64::from(run));
+        C::integer(out, position);
         C::punctuation(out, r#","row":"#);
-        C::integer(out, row.cast_signed().into());
+        C::integer(out, row);
         out.extend_from_slice(&self.text[self.gap..]);
     }
 
@@ -95,8 +94,19 @@ impl<C: Converter> BinlogSource<C> {
         self.gap = text.len();
         optional::<C, _>(text, r#","thread":"#, place.and_then(|place| place.session).map(i64::from), C::integer);
         optional::<C, _>(text, r#","query":"#, None, C::string);
-        optional::<C, _>(text, r#"},"transaction":"#, None, C::string);
+        C::punctuation(text, "}");
     }
+}
+
+/// `pos` and `row`. The low half of an offset counts the transaction's runs of rows, so they rise as Debezium's do.
+#[inline]
+pub fn position(event: Event) -> (i64, i64) {
+    let transaction = event.transaction();
+    let (run, row) = if transaction.synthetic { (0, 0) } else { (event.change.offset as u32, event.change.index) };
+    (
+        transaction.place.as_ref().map_or(0, |place| place.offset.cast_signed()) + i64::from(run),
+        row.cast_signed().into(),
+    )
 }
 
 #[inline]

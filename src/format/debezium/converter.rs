@@ -13,6 +13,9 @@ pub trait Converter: Encoding {
     /// Starts the value of an optional field that has a default.
     fn before_defaulted(out: &mut Vec<u8>);
 
+    /// Lets the structure that `out` ends in take more fields.
+    fn reopen(out: &mut Vec<u8>);
+
     fn double(out: &mut Vec<u8>, value: f64);
 
     fn float_cells() -> CellWriter;
@@ -24,6 +27,10 @@ impl Converter for Json {
     const IS_TYPED: bool = false;
 
     fn before_defaulted(_out: &mut Vec<u8>) {}
+
+    fn reopen(out: &mut Vec<u8>) {
+        out.pop();
+    }
 
     fn double(out: &mut Vec<u8>, value: f64) {
         java::write_float(out, value);
@@ -44,6 +51,8 @@ impl Converter for Avro {
     fn before_defaulted(out: &mut Vec<u8>) {
         out.push(binary::FIRST_BRANCH);
     }
+
+    fn reopen(_out: &mut Vec<u8>) {}
 
     fn double(out: &mut Vec<u8>, value: f64) {
         binary::write_double(out, value);

@@ -6,24 +6,28 @@ use wakeline_actors::format::{Encoder, Records, Undeliverable};
 use wakeline_actors::model::{Event, Operation, Table};
 
 use super::binlog::Either;
-use super::headers::Headers;
+use super::ending::Ending;
+use super::naming::{self, Naming};
 use super::placeholder::Placeholders;
 use super::schemas::{MESSAGE_COLUMNS, Schemas};
 use super::source::{self, Clock, SourceWriter};
+use super::transaction::Block;
 use super::{Options, SourceInfo, java, types};
 use crate::format::encoding::Json;
 use crate::format::json;
-use crate::format::rows::{self, Key, RowWriter};
+use crate::format::rows::{Key, RowWriter};
 
 pub struct DebeziumEncoder {
     rows: RowWriter,
-    headers: Headers,
+    ending: Ending,
     placeholders: Placeholders,
-    /// Only with `include_schema`.
+    key_schemas: Option<Schemas>,
     schemas: Option<Schemas>,
+    /// What takes the place of a key's closing brace.
+    key_end: Option<String>,
+    transaction: Block,
     source: Either<SourceWriter, Json>,
     clock: Clock,
-    tombstones: bool,
 }
 
 impl DebeziumEncoder {
@@ -31,24 +35,32 @@ impl DebeziumEncoder {
         let (schemas, writers): (Vec<_>, Vec<_>) =
             table.columns.iter().map(|column| types::map_column::<Json>(column, options)).unzip();
         Self {
-            rows: RowWriter::new(table, writers),
-            headers: Headers::new(table, options),
+            rows: RowWriter::new(&naming::in_json(table, options), writers),
+            ending: Ending::new(table, options, origin),
             placeholders: Placeholders::new::<Json>(table, &schemas),
             schemas: options.include_schema.then(|| Schemas::new(table, options, origin)),
+            key_schemas: options.has_key_schema().then(|| Schemas::new(table, options, origin)),
+            key_end: Naming::new(table, options, origin, false)
+                .key_field
+                .map(|(name, value)| format!(",{}:{}}}", json::string(&name), json::string(&value))),
+            transaction: Block::new(options.transaction_metadata),
             source: Either::new(table, origin, SourceWriter::new),
             clock: Clock::default(),
-            tombstones: options.tombstones,
         }
     }
 
     #[inline]
     fn write_key(&mut self, out: &mut Vec<u8>, key: Key) -> Result<(), Undeliverable> {
         let start = out.len();
-        if let Some(schemas) = &self.schemas {
+        if let Some(schemas) = &self.key_schemas {
             out.extend_from_slice(schemas.key(key).as_bytes());
         }
         self.rows.write_key(out, key)?;
-        if self.schemas.is_some() {
+        if let (Some(end), Key::Of(_)) = (&self.key_end, key) {
+            out.pop();
+            out.extend_from_slice(end.as_bytes());
+        }
+        if self.key_schemas.is_some() {
             out.push(b'}');
         }
         java::escape_supplementary_characters(out, start);
@@ -60,10 +72,17 @@ impl DebeziumEncoder {
         if let Some(schemas) = &self.schemas {
             out.extend_from_slice(schemas.value(event).as_bytes());
         }
-        match event.operation() {
-            Operation::Message => self.write_message(out, event, now_us),
-            operation => self.write_change(out, event, op(operation), now_us),
-        }?;
+        match (event.operation(), &self.ending.flat) {
+            (Operation::Message, _) => self.write_message(out, event, now_us)?,
+            (operation, None) => self.write_change(out, event, op(operation), now_us)?,
+            (operation, Some(flat)) => {
+                let absent = |column| {
+                    if operation == Operation::Delete { Ok(Some(&b"null"[..])) } else { self.placeholders.get(column) }
+                };
+                self.rows.write_row(out, event.keyed_row(), absent)?;
+                flat.extend_row::<Json>(out, event, now_us);
+            }
+        }
         if self.schemas.is_some() {
             out.push(b'}');
         }
@@ -76,6 +95,7 @@ impl DebeziumEncoder {
         out.extend_from_slice(br#","after":"#);
         self.rows.write_row(out, event.after(), |column| self.placeholders.get(column))?;
         self.source.write(out, event, SourceWriter::write);
+        self.transaction.write::<Json>(out, event);
         out.extend_from_slice(br#","op":"#);
         out.extend_from_slice(&[b'"', op, b'"']);
         out.extend_from_slice(self.clock.bytes(now_us, source::write_clock));
@@ -87,6 +107,7 @@ impl DebeziumEncoder {
         out.extend_from_slice(br#"{"op":"m","ts_ms":"#);
         json::write_integer(out, now_us.div_euclid(1000));
         self.source.write(out, event, SourceWriter::write);
+        self.transaction.write::<Json>(out, event);
         out.extend_from_slice(br#","message":"#);
         self.rows.write_columns(out, event.after(), 0..MESSAGE_COLUMNS, |_| Ok(Some(b"null")))?;
         out.push(b'}');
@@ -104,7 +125,7 @@ pub fn op(operation: Operation) -> u8 {
         Operation::Snapshot => b'r',
         Operation::Message => b'm',
         Operation::Gap | Operation::SchemaChange => unreachable!("their tables have native encoders"),
-        Operation::Begin | Operation::Commit | Operation::Relation => unreachable!("it does not ask for markers"),
+        Operation::Begin | Operation::Commit | Operation::Relation => unreachable!("markers are of a side stream"),
     }
 }
 
@@ -112,10 +133,8 @@ impl Encoder for DebeziumEncoder {
     fn encode(&mut self, event: Event<'_>, out: &mut Records) -> Result<(), Undeliverable> {
         let key = Key::of(event).map(|key| out.write(|out| self.write_key(out, key))).transpose()?;
         let now_us = out.now_us;
-        let value = out.write(|out| self.write_value(out, event, now_us))?;
-        let first_header = out.headers.len();
-        self.headers.push(out, event)?;
-        rows::push_records(out, event.operation(), key, value, first_header, self.tombstones);
-        Ok(())
+        let value =
+            self.ending.has_value(event)?.then(|| out.write(|out| self.write_value(out, event, now_us))).transpose()?;
+        self.ending.push_records(out, event, key, value)
     }
 }

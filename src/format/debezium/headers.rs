@@ -5,7 +5,7 @@ use std::sync::Arc;
 use wakeline_actors::format::{Header, Records, Undeliverable};
 use wakeline_actors::model::{Column, Event, Operation, Table};
 
-use super::{Options, numbers, types};
+use super::{Options, naming, numbers, types};
 use crate::format::encoding::Json;
 use crate::format::rows::{self, Key, RowWriter};
 
@@ -17,7 +17,7 @@ impl Headers {
             let as_in_records = || types::map_column::<Json>(column, options).1;
             numbers::in_header(&column.value_type, options).unwrap_or_else(as_in_records)
         };
-        Self(RowWriter::new(table, table.columns.iter().map(writer)))
+        Self(RowWriter::new(&naming::in_json(table, options), table.columns.iter().map(writer)))
     }
 
     #[inline]

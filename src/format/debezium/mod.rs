@@ -6,14 +6,20 @@ mod connect;
 mod converter;
 mod defaults;
 mod encoder;
+mod ending;
+mod flat;
 mod headers;
 mod java;
 mod mysql;
+mod naming;
 mod numbers;
+mod outbox;
 mod placeholder;
 mod schemas;
+mod side;
 mod source;
 mod times;
+mod transaction;
 mod types;
 
 #[cfg(test)]
@@ -25,7 +31,13 @@ use serde::{Deserialize, Serialize};
 use wakeline_actors::format::{Encoder, Format};
 use wakeline_actors::model::{Table, TableKind};
 
+pub use flat::{Deletes, Flat, Part};
+pub use naming::{Adjustment, Merge};
+pub use outbox::{Outbox, Spelling};
+
+use super::encoding::Json;
 use super::native::Native;
+use crate::pattern::Pattern;
 
 pub struct Debezium {
     options: Options,
@@ -48,16 +60,27 @@ impl SourceInfo {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Options {
     /// The JSON converter's `schemas.enable`.
     pub include_schema: bool,
+    /// The same for keys, where that differs.
+    pub include_key_schema: Option<bool>,
     pub decimals: Decimals,
     pub times: Times,
     pub binary: Binary,
     /// Debezium's `tombstones.on.delete`.
     pub tombstones: bool,
     pub bigint_unsigned: BigintUnsigned,
+    pub schema_names: Option<Adjustment>,
+    pub field_names: Option<Adjustment>,
+    /// Whether envelopes name their transaction.
+    pub transaction_metadata: bool,
+    pub flat: Option<Flat>,
+    pub merge: Option<Merge>,
+    pub outbox: Option<Outbox>,
+    /// The tables whose key the config chooses. Only such a key may hold a null.
+    pub chosen_keys: Vec<Pattern>,
     /// Whether columns are mapped as MySQL's connector does. The format sets it from its [`SourceInfo`].
     pub is_mysql: bool,
 }
@@ -71,8 +94,28 @@ impl Default for Options {
             binary: Binary::default(),
             tombstones: true,
             bigint_unsigned: BigintUnsigned::default(),
+            include_key_schema: None,
+            schema_names: None,
+            field_names: None,
+            transaction_metadata: false,
+            flat: None,
+            merge: None,
+            outbox: None,
+            chosen_keys: Vec::new(),
             is_mysql: false,
         }
+    }
+}
+
+impl Options {
+    fn has_key_schema(&self) -> bool {
+        self.include_key_schema.unwrap_or(self.include_schema)
+    }
+
+    /// For a key's signature.
+    fn key_spellings(&self, table: &Table, naming: &naming::Naming) -> String {
+        let added = naming.key_field.as_ref().map(|(name, value)| format!(" and {name:?} as {value:?}"));
+        types::key_spellings(&naming::in_json(table, self), self) + &added.unwrap_or_default()
     }
 }
 
@@ -135,9 +178,12 @@ impl Format for Debezium {
         if is_native(table) {
             return Native::new(false).key_signature(table);
         }
-        let mut signature = types::key_spellings(table, &self.options);
-        if self.options.include_schema && !table.key.is_empty() {
-            let schemas = schemas::TableSchemas::in_json(table, &self.options, &self.origin);
+        if let Some(outbox) = self.options.outbox.as_ref().filter(|outbox| outbox.takes(table)) {
+            return format!("an outbox's {:?} as {:?}", outbox.key, outbox.key_as);
+        }
+        let schemas = schemas::TableSchemas::new(table, &self.options, &self.origin, false);
+        let mut signature = self.options.key_spellings(table, &schemas.naming);
+        if self.options.has_key_schema() && !table.key.is_empty() {
             signature += &format!(" after {}", schemas.key);
         }
         // Names are respelled too.
@@ -149,6 +195,20 @@ impl Format for Debezium {
     fn encoder(&self, table: &Arc<Table>, ids: &[u32]) -> Box<dyn Encoder> {
         if is_native(table) {
             return Native::new(false).encoder(table, ids);
+        }
+        if let Some(outbox) = self.options.outbox.as_ref().filter(|outbox| outbox.takes(table)) {
+            return outbox.encoder(table, &self.options);
+        }
+        if let Some(schemas) = side::schemas(table, &self.origin) {
+            let frames =
+                [(0, self.options.has_key_schema()), (1, self.options.include_schema)].map(|(part, has_schema)| {
+                    if has_schema {
+                        (schemas::opening(schemas[part].clone()).into_bytes(), "}")
+                    } else {
+                        (Vec::new(), "")
+                    }
+                });
+            return Box::new(side::SideEncoder::<Json>::new(&self.origin, schemas, frames));
         }
         Box::new(encoder::DebeziumEncoder::new(table, &self.options, &self.origin))
     }

@@ -1,12 +1,12 @@
 //! The Connect schemas of a table's keys and values.
 
 use memchr::memmem;
-use wakeline_actors::model::{Cell, Event, Row, Table, TableKind};
+use wakeline_actors::model::{Cell, Column, Event, Row, Table, TableKind};
 
 use super::connect::{Kind, Schema};
+use super::naming::Naming;
 use super::{Options, SourceInfo, source, types};
 use crate::format::rows::Key;
-use crate::format::topic;
 
 /// How many columns of the messages table a record shows: the prefix and the content.
 pub const MESSAGE_COLUMNS: usize = 2;
@@ -16,30 +16,39 @@ pub struct TableSchemas {
     pub value: Schema,
     /// The fields of a row in `value`.
     pub columns: Vec<(String, Schema)>,
-    namespace: String,
+    pub naming: Naming,
 }
 
 impl TableSchemas {
-    pub fn in_json(table: &Table, options: &Options, origin: &SourceInfo) -> Self {
-        Self::new(table, options, origin, topic::sanitize(&format!("{}.{}", origin.name, table.name)))
-    }
-
-    pub fn new(table: &Table, options: &Options, origin: &SourceInfo, namespace: String) -> Self {
-        let mut columns: Vec<_> =
-            table.columns.iter().map(|column| (column.name.clone(), types::column_schema(column, options))).collect();
+    pub fn new(table: &Table, options: &Options, origin: &SourceInfo, is_avro: bool) -> Self {
+        let naming = Naming::new(table, options, origin, is_avro);
+        let field = |column: &Column| (naming.column(&column.name), types::column_schema(column, options));
+        let mut columns: Vec<_> = table.columns.iter().map(field).collect();
         if table.kind == TableKind::Messages {
             columns.truncate(MESSAGE_COLUMNS);
             let key = connector_type(origin, "MessageKey", columns[..1].to_vec());
-            return Self { key, value: message_value(origin, columns.clone()), columns, namespace };
+            return Self { key, value: message_value(origin, columns.clone()), columns, naming };
         }
+        let is_chosen = options.chosen_keys.iter().any(|pattern| pattern.matches(&table.name.to_string()));
         for (index, (column, (_, schema))) in table.columns.iter().zip(&mut columns).enumerate() {
             // An old row that holds only its key has nulls in all the other columns.
-            schema.optional = !table.key.contains(&index) && (column.nullable || !table.whole_before);
+            schema.optional = if table.key.contains(&index) {
+                is_chosen && column.nullable
+            } else {
+                column.nullable || !table.whole_before
+            };
         }
-        let key = Kind::structure(table.key.iter().map(|&column| columns[column].clone())).required();
-        let key = Schema { name: Some(format!("{namespace}.Key")), ..key };
-        Self { key, value: envelope(origin, &namespace, columns.clone()), columns, namespace }
+        let added = naming.key_field.iter().map(|(name, _)| (naming.added(name), Kind::String.required()));
+        let key = Kind::structure(table.key.iter().map(|&column| columns[column].clone()).chain(added)).required();
+        let key = Schema { name: Some(format!("{}.Key", naming.namespace)), ..key };
+        Self { key, value: value(options, origin, &naming, columns.clone()), columns, naming }
     }
+}
+
+fn value(options: &Options, origin: &SourceInfo, naming: &Naming, mut columns: Vec<(String, Schema)>) -> Schema {
+    let Some(flat) = &options.flat else { return envelope(origin, &naming.namespace, columns) };
+    columns.extend(flat.added_fields().map(|(name, schema)| (naming.added(name), schema)));
+    Schema { name: Some(format!("{}.Value", naming.namespace)), ..Kind::Struct(columns).required() }
 }
 
 /// What `include_schema` puts in front of keys and values. Each text is `{"schema":…,"payload":`.
@@ -57,7 +66,7 @@ pub struct Schemas {
 
 impl Schemas {
     pub fn new(table: &Table, options: &Options, origin: &SourceInfo) -> Self {
-        let TableSchemas { key, value, mut columns, namespace } = TableSchemas::in_json(table, options, origin);
+        let TableSchemas { key, value, mut columns, naming } = TableSchemas::new(table, options, origin, false);
         let mut schemas = Self {
             key: opening(key),
             truncate_key: opening(Kind::structure([("__truncate", Kind::Boolean.required())]).required()),
@@ -79,7 +88,7 @@ impl Schemas {
             }
         }
         if !(schemas.required_columns.is_empty() && schemas.required_items.is_empty()) {
-            schemas.lenient_value = opening(envelope(origin, &namespace, columns));
+            schemas.lenient_value = opening(self::value(options, origin, &naming, columns));
         }
         schemas
     }
@@ -105,7 +114,7 @@ fn may_hold_null(array: Cell) -> bool {
     matches!(array, Cell::Value(text) if memmem::find(text, b"NULL").is_some())
 }
 
-fn opening(schema: Schema) -> String {
+pub fn opening(schema: Schema) -> String {
     format!(r#"{{"schema":{schema},"payload":"#)
 }
 

@@ -8,14 +8,18 @@ use crate::format::json;
 
 const SNAPSHOT_STATES: &str = "true,first,first_in_data_collection,last_in_data_collection,last,false,incremental";
 
+pub fn snapshot_schema() -> Schema {
+    let schema = Kind::String.logical("io.debezium.data.Enum").parameter("allowed", SNAPSHOT_STATES);
+    Schema { default: Some(json::string("false")), ..schema }
+}
+
 pub fn schema(origin: &SourceInfo) -> Schema {
-    let snapshot = Kind::String.logical("io.debezium.data.Enum").parameter("allowed", SNAPSHOT_STATES);
     let common = [
         ("version", Kind::String.required()),
         ("connector", Kind::String.required()),
         ("name", Kind::String.required()),
         ("ts_ms", Kind::Int64.required()),
-        ("snapshot", Schema { default: Some(json::string("false")), ..snapshot }),
+        ("snapshot", snapshot_schema()),
         ("db", Kind::String.required()),
         ("sequence", Kind::String.optional()),
         ("ts_us", Kind::Int64.optional()),
@@ -34,7 +38,7 @@ pub fn schema(origin: &SourceInfo) -> Schema {
     Kind::structure(fields).logical(format!("io.debezium.connector.{}.Source", origin.connector)).required()
 }
 
-/// Writes the `source` and `transaction` fields.
+/// Writes the `source` field.
 pub struct SourceWriter {
     /// The constant text before `ts_ms`, `sequence` and `txId`.
     before_time: String,
@@ -105,14 +109,15 @@ impl SourceWriter {
         json::write_optional(text, origin.map(|origin| origin.name.as_bytes()), json::write_string);
         text.extend_from_slice(br#","origin_lsn":"#);
         json::write_optional(text, origin.map(|origin| origin.commit), json::write_integer);
-        text.extend_from_slice(br#"},"transaction":null"#);
+        text.push(b'}');
     }
 }
 
 /// `version`, `connector`, `name`, `db`, `schema` and `table`.
 pub fn constants<'a>(table: &'a Table, origin: &'a SourceInfo) -> [&'a str; 6] {
     let table_name = if table.kind == TableKind::Rows { &table.name.name } else { "" };
-    [env!("CARGO_PKG_VERSION"), origin.connector, &origin.name, &origin.database, &table.name.schema, table_name]
+    let database = if origin.reads_binlog() { &table.name.schema } else { &origin.database };
+    [env!("CARGO_PKG_VERSION"), origin.connector, &origin.name, database, &table.name.schema, table_name]
 }
 
 /// A synthetic transaction's offsets are not places in the log.

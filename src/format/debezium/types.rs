@@ -1,6 +1,6 @@
 //! The Connect type that each column becomes, and how its cells are written.
 
-use wakeline_actors::model::{Column, Table, ValueType};
+use wakeline_actors::model::{Column, DecimalSize, Table, ValueType};
 
 use super::connect::{Kind, Schema};
 use super::converter::Converter;
@@ -45,7 +45,8 @@ fn map_type<C: Converter>(value_type: &ValueType, options: &Options) -> Mapping 
         ValueType::Int16 => (Kind::Int16.optional(), C::integer_cells::<i16>()),
         ValueType::Int32 => (Kind::Int32.optional(), C::integer_cells::<i32>()),
         ValueType::Int64 => (Kind::Int64.optional(), C::integer_cells::<i64>()),
-        ValueType::UInt64 => numbers::unsigned::<C>(options),
+        ValueType::UInt64 if options.is_mysql => numbers::unsigned::<C>(options),
+        ValueType::UInt64 => numbers::decimal::<C>(Some(DecimalSize::UINT64), options.decimals),
         ValueType::Float32 => (Kind::Float.optional(), C::float_cells()),
         ValueType::Float64 => (Kind::Double.optional(), C::double_cells()),
         ValueType::Decimal(size) => numbers::decimal::<C>(*size, options.decimals),

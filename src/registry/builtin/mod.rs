@@ -98,7 +98,7 @@ impl Registrar for BuiltIn {
 }
 
 pub async fn check(settings: Settings) -> Result<Vec<Finding>, Fault> {
-    kafka::blocking(move || {
+    crate::sink::blocking(move || {
         let Settings { listen, topic: name, .. } = &settings;
         let mut findings = Vec::new();
         match topic::inspect(&settings, IfAbsent::Rehearse)? {

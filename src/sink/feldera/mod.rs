@@ -24,7 +24,6 @@ use super::blocking;
 use super::http::Server;
 use super::http::courier::{Batch, Completion, Courier, Endpoint, Setback};
 use crate::format::layout::Silent;
-use crate::format::value::decimal::{self, Numeric};
 use crate::source::{Finding, Severity, TableKey};
 
 #[derive(Clone)]
@@ -107,11 +106,7 @@ impl Pipeline {
         program.vet(&name, table)?;
         let mut feeders = self.feeders.lock();
         let feeder = feeders.entry(program.address(&name)).or_insert_with(|| table.name.clone());
-        let is_mapped = |table: &TableName| self.settings.table_names.contains_key(&table.to_string());
-        if *feeder == table.name || (is_mapped(feeder) && is_mapped(&table.name)) {
-            return Ok(());
-        }
-        Err(format!("it would share the Feldera table {name} with {feeder}. Give it its own in `table_names`"))
+        self.refuses_sharing(feeder, &table.name).map_or(Ok(()), Err)
     }
 
     fn witness(&self) -> Result<Option<String>, Fault> {
@@ -137,6 +132,14 @@ impl Endpoint for Pipeline {
         true
     }
 
+    fn refuses_sharing(&self, owner: &TableName, table: &TableName) -> Option<String> {
+        let is_mapped = |table: &TableName| self.settings.table_names.contains_key(&table.to_string());
+        (owner != table && self.settings.forwards(table) && !(is_mapped(owner) && is_mapped(table))).then(|| {
+            let name = self.settings.table_name(table);
+            format!("it would share the Feldera table {name} with {owner}. Give it its own in `table_names`")
+        })
+    }
+
     fn probe(&self) -> Result<(), Fault> {
         if self.verify()? { Ok(()) } else { self.api.is_running() }
     }
@@ -155,6 +158,14 @@ impl Endpoint for Pipeline {
         if !self.is_continuous.load(Relaxed) {
             // Only a probe may report the gap, or it would be settled twice.
             self.verify().map_err(|fault| Fault::transient(fault.message))?;
+            // A pipeline is mostly restarted to change its SQL.
+            let program = self.api.program()?;
+            if program != **self.program.lock() {
+                return Err(Setback::Outdated(Fault::transient(format!(
+                    "the tables of {} have changed",
+                    self.api.name
+                ))));
+            }
         }
         let table = self.program.lock().address(batch.events[0].topic);
         self.api.ingest(&table, batch.body).map(Some).inspect_err(|_| self.is_continuous.store(false, Relaxed))
@@ -216,7 +227,7 @@ impl Encoder for VettedEncoder {
         drop(program);
         for &(column, scale) in &self.scales {
             if let Some(Cell::Value(text)) = event.after().map(|row| row.cell(column))
-                && matches!(decimal::numeric(text), Ok(Numeric::Finite(value)) if value.least_scale() > scale)
+                && program::exceeds(text, scale)
             {
                 return Err(Undeliverable(format!(
                     "Feldera would cut its column {} to {scale} decimal places. Declare that with a larger scale",

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use wakeline_actors::format::{Record, Records, Undeliverable};
+use wakeline_actors::model::TableName;
 use wakeline_actors::sink::{Connection, Outlet, Receipt, Sink};
 use wakeline_actors::{Fault, Witness};
 
@@ -35,6 +36,10 @@ pub trait Endpoint: Send + Sync + 'static {
     }
 
     fn keep_witness(&self, _witness: Witness) {}
+
+    fn refuses_sharing(&self, _owner: &TableName, _table: &TableName) -> Option<String> {
+        None
+    }
 
     /// Returns a token if the batch is only queued.
     fn post(&self, batch: &Batch) -> Result<Option<String>, Setback>;
@@ -61,6 +66,8 @@ pub enum Setback {
     Retry(Fault, Option<Duration>),
     /// None of the batch was taken, because of something in it.
     Refused(String),
+    /// The server is no longer what the batch was encoded for, so the Publisher must open it and encode anew.
+    Outdated(Fault),
 }
 
 impl From<Fault> for Setback {
@@ -107,6 +114,10 @@ impl<E: Endpoint> Courier<E> {
 impl<E: Endpoint> Sink for Courier<E> {
     fn orders_by_topic(&self) -> bool {
         false
+    }
+
+    fn refuses_sharing(&self, owner: &TableName, table: &TableName) -> Option<String> {
+        self.shared.endpoint.refuses_sharing(owner, table)
     }
 
     fn connection(&self) -> Arc<dyn Connection> {
@@ -157,6 +168,7 @@ struct Worker<E> {
 
 enum Stop {
     Closed,
+    Outdated(Fault),
     Refused { id: Vec<u8>, cause: String },
 }
 
@@ -176,6 +188,7 @@ impl<E: Endpoint> Worker<E> {
             }
             let outcome = self.deliver(&jobs).map_err(|stop| match stop {
                 Stop::Closed => Fault::transient("the sink is closed"),
+                Stop::Outdated(fault) => fault,
                 Stop::Refused { id, cause } => {
                     Fault::transient(self.shared.refused.lock().insert((id, cause)).1.clone())
                 }
@@ -279,6 +292,7 @@ impl<E: Endpoint> Round<'_, E> {
             let answer = match call() {
                 Ok(value) => Ok(value),
                 Err(Setback::Refused(cause)) => Err(cause),
+                Err(Setback::Outdated(fault)) => return Err(Stop::Outdated(fault)),
                 Err(Setback::Retry(fault, asked)) => {
                     *self.shared.trouble.lock() = Some(fault);
                     self.wait(backoff.max(asked.unwrap_or_default()))?;

@@ -1,5 +1,6 @@
 //! The Kafka sink: idempotent, `acks=all`, one topic per table.
 
+mod fan;
 mod lag;
 mod murmur;
 mod producer;
@@ -18,7 +19,7 @@ use parking_lot::Mutex;
 use rdkafka::error::RDKafkaErrorCode;
 use tokio::sync::Semaphore;
 use wakeline_actors::Fault;
-use wakeline_actors::format::{Record, Records, Undeliverable};
+use wakeline_actors::format::{Placement, Record, Records, Undeliverable};
 use wakeline_actors::sink::{Connection, ConsumerLag, Outlet, Receipt, Sink};
 
 pub use producer::Context;
@@ -28,6 +29,7 @@ pub use tokens::Tokens;
 use self::producer::Producer;
 use self::rounds::Topic;
 use self::topics::{Admin, TopicFacts};
+use super::blocking;
 
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 const OPENS_AT_ONCE: usize = 8;
@@ -38,13 +40,13 @@ pub struct Kafka(pub Settings);
 
 impl Sink for Kafka {
     fn orders_by_topic(&self) -> bool {
-        true
+        !self.0.is_one_stream
     }
 
     fn connection(&self) -> Arc<dyn Connection> {
         let (settings, opens) = (self.0.clone(), Semaphore::new(OPENS_AT_ONCE));
-        let (producers, admin, lag, has_new_topic) = Default::default();
-        Arc::new(Cluster(Arc::new(Clients { settings, producers, admin, opens, lag, has_new_topic })))
+        let (producers, admin, lag, has_new_topic, refusers) = Default::default();
+        Arc::new(Cluster(Arc::new(Clients { settings, producers, admin, opens, lag, has_new_topic, refusers })))
     }
 }
 
@@ -65,6 +67,8 @@ struct Clients {
     opens: Semaphore,
     lag: Mutex<lag::Watcher>,
     has_new_topic: AtomicBool,
+    /// The topics that have refused a record of a [`fan::Fan`].
+    refusers: Mutex<HashMap<String, TopicFacts>>,
 }
 
 impl Drop for Clients {
@@ -154,12 +158,6 @@ impl Clients {
     }
 }
 
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Fault> + Send + 'static) -> Result<T, Fault> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| Fault::transient(format!("a call to Kafka failed: {error}")))?
-}
-
 #[async_trait]
 impl Connection for Cluster {
     async fn probe(&self) -> Result<(), Fault> {
@@ -168,7 +166,8 @@ impl Connection for Cluster {
     }
 
     async fn open(&self, topic: Option<&str>) -> Result<Box<dyn Outlet>, Fault> {
-        let (clients, topic) = (self.0.clone(), topic.expect("each topic has its own Publisher").to_owned());
+        let clients = self.0.clone();
+        let Some(topic) = topic.map(str::to_owned) else { return Ok(Box::new(fan::Fan::open(clients).await?)) };
         let _turn = self.0.opens.acquire().await;
         Ok(Box::new(blocking(move || clients.open(&topic)).await?))
     }
@@ -199,22 +198,29 @@ struct KafkaOutlet {
     batch_bytes: usize,
 }
 
-impl Outlet for KafkaOutlet {
+impl TopicFacts {
     #[inline]
-    fn admit(&self, records: &Records, record: &Record) -> Result<(), Undeliverable> {
-        let (bytes, name, limit) = (rounds::wire_bytes(records, record), &self.name, self.facts.limit);
+    fn admit(&self, name: &str, records: &Records, record: &Record) -> Result<(), Undeliverable> {
+        let (bytes, limit) = (rounds::wire_bytes(records, record), self.limit);
         // Measured before compression, which can add a little to bytes that do not compress.
         if bytes + bytes / 1024 + BATCH_FRAMING_BYTES > limit {
             return Err(Undeliverable(format!(
                 "its record is over the {limit} bytes that the topic {name} accepts. Raise the topic's max.message.bytes"
             )));
         }
-        if record.key.is_none() && self.facts.is_compacted {
+        if record.key.is_none() && self.is_compacted {
             return Err(Undeliverable(format!(
                 "it has no key, and the topic {name} is compacted. Set the topic's cleanup.policy to delete"
             )));
         }
         Ok(())
+    }
+}
+
+impl Outlet for KafkaOutlet {
+    #[inline]
+    fn admit(&self, records: &Records, record: &Record) -> Result<(), Undeliverable> {
+        self.facts.admit(&self.name, records, record)
     }
 
     fn partitions(&self) -> Option<u32> {
@@ -229,9 +235,9 @@ impl Outlet for KafkaOutlet {
     fn send(&mut self, records: Records, receipt: Receipt) {
         let partitions = self.facts.partitions;
         self.topic.send(records, receipt, |records, record| {
-            let partition = match &record.key {
-                _ if record.broadcast => return 0..partitions,
-                Some(key) if partitions > 1 => murmur::partition(records.slice(key), partitions),
+            let partition = match (record.placement, &record.key) {
+                (Placement::Everywhere, _) => return 0..partitions,
+                (Placement::ByKey, Some(key)) if partitions > 1 => murmur::partition(records.slice(key), partitions),
                 // Rows without a key stay in order only within one partition.
                 _ => 0,
             };

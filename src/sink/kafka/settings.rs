@@ -40,6 +40,8 @@ const REPLACED: [(&[&str], &str); 5] = [
 #[derive(Clone, Default, PartialEq)]
 pub struct Settings {
     pub brokers: String,
+    /// All tables go through one Publisher, because they share topics or their order across topics counts.
+    pub is_one_stream: bool,
     pub compression: &'static str,
     /// For new topics. `None` leaves it to the broker.
     pub partitions: Option<i32>,

@@ -17,6 +17,7 @@ pub const ASSUMED_LIMIT: usize = 1_048_588;
 
 pub type Admin = AdminClient<Context>;
 
+#[derive(Clone)]
 pub struct TopicFacts {
     pub partitions: u32,
     /// Its `max.message.bytes`.

@@ -24,7 +24,7 @@ pub struct Overview {
     pub databases: Vec<String>,
     pub refused: Vec<(TableName, String)>,
     pub obstacles: Vec<String>,
-    tables: Vec<(TableName, Definition)>,
+    pub(super) tables: Vec<(TableName, Definition)>,
     pool: Arc<Pool>,
     server: Server,
 }

@@ -84,6 +84,7 @@ pub async fn connect(source: &Mysql, resume: Resume) -> Result<Session, Fault> {
             let from = match (&gap, resume.past_gap) {
                 (Some(_), Some(PastGap::At(parsed))) => Some(numbering.shifted(parsed)),
                 (Some(Gap { is_same_log: true, .. }), _) => Some(numbering.position(&oldest, FIRST_OFFSET)?),
+                (None, _) => source.settings.start_at.map(|parsed| numbering.shifted(parsed)),
                 _ => None,
             };
             let shared = share(server, numbering);

@@ -25,6 +25,7 @@ use wakeline_actors::model::{Column, Table, TableName};
 use wakeline_actors::source::{Resume, Session, Source};
 
 pub use check::overview;
+pub use mark::parse_position;
 pub use wire::Url;
 
 use self::mark::Files;
@@ -37,6 +38,8 @@ pub struct Settings {
     pub name: String,
     pub url: Url,
     pub tables: TableSelection,
+    /// Where to start with empty state, as [`parse_position`] gives it.
+    pub start_at: Option<u64>,
 }
 
 impl Settings {
@@ -107,6 +110,10 @@ impl Upstream for Settings {
         self.url.scheme
     }
 
+    fn logs_ddl(&self) -> bool {
+        true
+    }
+
     fn database(&self) -> &str {
         &self.url.database
     }
@@ -117,5 +124,9 @@ impl Upstream for Settings {
 
     async fn check(&self, reads_tables: bool, _has_state: bool) -> Result<Vec<Finding>, Fault> {
         check::check(self, reads_tables).await
+    }
+
+    async fn tables(&self) -> Result<Vec<Arc<Table>>, Fault> {
+        Ok(overview(self).await?.tables.iter().map(|(name, definition)| Arc::new(definition.table(name))).collect())
     }
 }

@@ -82,6 +82,10 @@ impl Settings {
         format!("Managed by wakeline for the slot {}", self.slot)
     }
 
+    pub fn missing_slot(&self) -> String {
+        format!("`start_at` is \"slot\", and there is no slot {} to take over. Check `slot` and `url`", self.slot)
+    }
+
     pub fn manages(&self, inventory: &Inventory) -> bool {
         let is_ours = |publication: &Publication| publication.comment == Some(self.publication_comment());
         !self.borrows_publication() && inventory.publication.as_ref().is_none_or(is_ours)

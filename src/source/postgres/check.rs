@@ -99,6 +99,7 @@ async fn check_slot(
             "no replication slot is free. {}",
             provider.set("max_replication_slots", &row.get::<String>(1)?, true)
         )),
+        None if settings.needs_slot => Severity::Error.finding(settings.missing_slot()),
         None => Severity::Ok.finding(format!("the slot {name} will be created")),
     }];
     if connection.version >= 17 && settings.failover && connection.row(UNGUARDED_STANDBY).await?.flag(0) {

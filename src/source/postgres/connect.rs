@@ -80,7 +80,12 @@ pub async fn connect(source: &Postgres, resume: Resume) -> Result<Session, Fault
     }
     let database = Database::new(settings.clone(), pool.clone(), Memo { server, ..known.unwrap_or_default() });
     drop(sql);
-    let survey = database.survey(gap.is_some()).await?;
+    let mut survey = database.survey(gap.is_some()).await?;
+    // `tail` has no memo of its last run, but the publication shows which tables that one lacked.
+    if settings.tailing.is_some() && existing.is_some() && resume.position.is_none() {
+        let lacked: Vec<_> = capture::plan(settings, &inventory).missing.iter().map(|table| table.name()).collect();
+        survey.tables.iter_mut().for_each(|table| table.missed_changes |= lacked.contains(&table.name));
+    }
 
     let (confirmed, seam) = match &existing {
         Some(slot) => {
@@ -125,6 +130,7 @@ fn find_gap(
             Some("the temporary slot ended with its connection. One that --slot names outlasts that".into())
         }
         None if resume.position.is_some() => Some(format!("the slot {name} is gone")),
+        None if source.settings.needs_slot => Some(source.settings.missing_slot()),
         None => None,
         Some(slot) if slot.is_lost => {
             Some(format!("the server has invalidated the slot {name} and removed log that it needed"))

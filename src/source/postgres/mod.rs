@@ -44,6 +44,8 @@ pub struct Settings {
     pub messages: bool,
     pub failover: bool,
     pub pacing: bool,
+    /// It takes over another reader's slot, so a new one would leave a gap.
+    pub needs_slot: bool,
     /// Set when `wakeline tail` reads it.
     pub tailing: Option<Tailing>,
 }
@@ -62,6 +64,7 @@ impl Settings {
             messages: false,
             failover: true,
             pacing: true,
+            needs_slot: false,
             tailing: None,
         }
     }

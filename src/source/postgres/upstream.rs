@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use wakeline_actors::Fault;
+use wakeline_actors::model::Table;
 use wakeline_actors::source::{LogGauge, Source};
 
-use super::catalog::Inventory;
+use super::catalog::{Description, Inventory};
 use super::memo::Memo;
 use super::slot::{self, Slot};
 use super::wire::{Connection, Pool, code, quote_name};
@@ -51,6 +52,15 @@ impl Upstream for Settings {
 
     async fn keys(&self) -> Result<Vec<crate::source::TableKey>, Fault> {
         capture::keys(self).await
+    }
+
+    async fn tables(&self) -> Result<Vec<Arc<Table>>, Fault> {
+        let mut connection = Pool::open(&self.conninfo).await?.get().await?;
+        let (inventory, mut tables) = (Inventory::load(&mut connection, &self.publication).await?, Vec::new());
+        for listed in capture::plan(self, &inventory).usable() {
+            tables.extend(Description::table(&mut connection, listed.oid, &self.publication).await?);
+        }
+        Ok(tables)
     }
 
     fn for_tail(&self, tailing: crate::source::Tailing) -> Option<Arc<dyn Upstream>> {

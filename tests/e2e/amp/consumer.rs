@@ -45,6 +45,10 @@ impl<S> Watched<S> {
         }
         if blows { Err(Error::store("injected")) } else { Ok(()) }
     }
+
+    fn remove(&self, remove: impl FnOnce(&S) -> Result<(), Error>) -> Result<(), Error> {
+        if self.gauges.fails_to_prune.load(SeqCst) { Err(Error::store("injected")) } else { self.write(remove) }
+    }
 }
 
 impl StateStore for Watched<MemoryStateStore> {
@@ -77,10 +81,11 @@ impl BatchStore for Watched<MemoryBatchStore> {
     }
 
     fn prune(&self, through: Id) -> Result<(), Error> {
-        if self.gauges.fails_to_prune.load(SeqCst) {
-            return Err(Error::store("injected"));
-        }
-        self.write(|store| store.prune(through))
+        self.remove(|store| store.prune(through))
+    }
+
+    fn discard(&self, ids: &[Id]) -> Result<(), Error> {
+        self.remove(|store| store.discard(ids))
     }
 }
 

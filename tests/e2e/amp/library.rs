@@ -150,6 +150,20 @@ async fn batches_outlast_what_is_uncommitted_a_delete_that_is_being_read_and_a_f
 }
 
 #[tokio::test]
+async fn a_microbatch_that_never_ends_is_kept_only_once_however_often_it_is_tried() {
+    let (amp, folder) = (chain(1, 1), tempfile::tempdir().unwrap());
+    amp.set(|behaviour| behaviour.withholds_watermarks = true);
+    let (mut consumer, store) = (Consumer::new(query(&amp)), RocksStore::open(&folder).unwrap());
+    for expected in ["+100", "-100 +100", "-100 +100"] {
+        let mut stream = consumer.query.cdc(store.state(), store.batches()).await.unwrap();
+        let insert = consumer.read(&mut stream, expected).await.pop().unwrap();
+        let id = insert.id();
+        consumer.commit(insert).await.unwrap();
+        assert_eq!(store.batches().seek(0..=Id::MAX).unwrap(), [id]);
+    }
+}
+
+#[tokio::test]
 async fn empty_tables_are_waited_for_and_leave_no_cursor() {
     let amp = Amp::start();
     let mut consumer = Consumer::new(query(&amp));

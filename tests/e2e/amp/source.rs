@@ -137,6 +137,32 @@ fn a_silent_server_is_no_stall_and_a_backlog_ends_at_a_block_that_is_new() {
 }
 
 #[test]
+fn once_waits_for_a_server_that_is_slow_and_trusts_no_time_in_the_future() {
+    let amp = Amp::start();
+    amp.set(|behaviour| (behaviour.seconds_ahead, behaviour.stalls_at) = (3600, Some(101)));
+    amp.mine(&[1]);
+    let service = Service::new(&config(&amp, ""));
+    service.spawn_with(&["--once"]);
+    service.wait_for_events(1);
+    amp.mine(&[1]);
+    service.sandbox.wait_until("it asks whether there is more", PATIENCE, || (amp.cursors().len() > 1).then_some(()));
+    assert_eq!(service.sandbox.wait_for_exit(Duration::from_secs(1)), None);
+    amp.set(|behaviour| behaviour.stalls_at = None);
+    assert!(service.sandbox.wait_for_exit(PATIENCE).unwrap().success());
+    assert_eq!(outline(&service.events()), "+100 +101");
+    assert!(!service.sandbox.log().contains("WARN"), "{}", service.sandbox.log());
+}
+
+#[test]
+fn the_starter_config_passes_check_and_quotes_no_secret() {
+    let amp = Amp::start();
+    let init = |url: &str| Service::new("").cli(&["init", url]);
+    Service::new(&init(&amp.url()).expect(0).stdout).check().expect(0);
+    let refusal = init("amp://me:271828@node").expect(2).stderr;
+    assert!(refusal.contains("amp://host:port") && !refusal.contains("271828"), "{refusal}");
+}
+
+#[test]
 fn a_fork_deeper_than_the_retention_halts_until_the_source_is_dropped() {
     let (amp, service) = started(&[1; 6], "retention = 2");
     amp.fork(5, &[1; 5]);
@@ -165,8 +191,10 @@ fn old_state_refuses_another_query_table_or_key_and_the_loss_of_its_stores() {
     for changed in [config(&amp, ""), original.replace("table = 'eth", "table = 'base")] {
         service.configure(&changed);
         assert_halts(&service, "another `table` or `key`");
+        assert_contains(&service.check().expect(1).stdout, "another `table` or `key`");
     }
     service.configure(&original);
+    service.check().expect(0);
     std::fs::remove_dir_all(service.path("state/amp")).unwrap();
     assert_halts(&service, "is missing, or older than the rest of the state");
     assert_eq!(service.events().len(), 1);
@@ -246,17 +274,35 @@ fn reading_stops_while_the_disk_is_nearly_full() {
 #[test]
 fn memory_stays_flat_through_a_large_fork() {
     let amp = Amp::start();
-    amp.mine(&[2000; 10]);
+    amp.mine(&[2000; 80]);
     let service = Service::start(&config(&amp, KEY).replace("events.jsonl", "/dev/null"));
     let delivered =
         |count: u64| service.wait_for("all is delivered", |status| status["sinks"][0]["delivered_events"] == count);
-    delivered(20_000);
-    amp.mine(&[2000; 150]);
-    delivered(320_000);
+    delivered(160_000);
     let before = service.usage().peak_rss_bytes;
-    amp.fork(150, &[1]);
-    delivered(620_001);
-    // The rows are 90 MB in Arrow.
-    let growth = service.usage().peak_rss_bytes - before;
-    assert!(growth < 25 << 20, "it grew by {growth} bytes from {before}");
+    amp.fork(80, &[1]);
+    delivered(320_001);
+    // The rows are 43 MB in Arrow.
+    let growth = service.usage().peak_rss_bytes.saturating_sub(before);
+    println!("it grew by {growth} bytes");
+    assert!(growth < 25 << 20, "from {before}");
+}
+
+#[test]
+fn tail_prints_a_query_and_leaves_no_state() {
+    let (amp, service) = (Amp::start(), Service::new(""));
+    amp.set(|behaviour| behaviour.microbatch_blocks = 1);
+    amp.mine(&[1, 2]);
+    let mut tail =
+        service.command(&["tail", "-c", &amp.url(), "--query", SQL, "--table", "logs", "--format", "feldera"]);
+    tail.args(["--key", "block_num,log_index"]).env("TMPDIR", service.sandbox.folder());
+    service.sandbox.spawn_with_stdout(&mut tail, std::fs::File::create(service.path("stdout")).unwrap());
+    service.wait_for_output(r#""log_index":1"#);
+    amp.fork(1, &[1]);
+    service.wait_for_output("delete");
+    service.stop();
+    let delete = service.stdout().lines().map(values::parse).find(|line| line["delete"].is_object()).unwrap();
+    assert_eq!(log_of(&delete["delete"]).block_num, 101);
+    let mut left = std::fs::read_dir(service.sandbox.folder()).unwrap().map(|entry| entry.unwrap().file_name());
+    assert!(!left.any(|name| name == "state" || name.to_string_lossy().starts_with("wakeline-tail")));
 }

@@ -39,18 +39,23 @@ impl AvroService {
     /// Each record has its `topic`, `key`, `value` and `headers`, and the `schemas` of its key and value.
     #[track_caller]
     pub fn read(&self, format: &str, topics: &[(&str, usize)], options: &[&str]) -> Vec<Value> {
-        let mut python = python_with_avro_client();
-        python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/harness/read_avro.py")).env("no_proxy", "*");
-        python.args(["--brokers", KAFKA.brokers(), "--registry", &format!("http://{}", self.registry)]).args(options);
+        let mut names = Vec::new();
         for &(topic, count) in topics {
             let topic = format!("{}.{topic}", self.prefix(format));
             let arrived = || Some(KAFKA.record_count(&topic) as usize).filter(|&arrived| arrived >= count);
             let what = format!("{topic} has {count} records");
             assert_eq!(self.service.sandbox.wait_until(&what, PATIENCE, arrived), count, "in {topic}");
-            python.arg(topic);
+            names.push(topic);
         }
-        run(&mut python).lines().map(parse).collect()
+        read(&self.registry, &names, options)
     }
+}
+
+pub fn read(registry: &str, topics: &[String], options: &[&str]) -> Vec<Value> {
+    let mut python = python_with_avro_client();
+    python.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/harness/read_avro.py")).env("no_proxy", "*");
+    python.args(["--brokers", KAFKA.brokers(), "--registry", &format!("http://{registry}")]).args(options).args(topics);
+    run(&mut python).lines().map(parse).collect()
 }
 
 /// The old and the new row of a record in either format.

@@ -4,6 +4,7 @@ pub mod avro;
 mod capture;
 mod database;
 mod events;
+pub mod import;
 mod load;
 pub mod recordings;
 pub mod registry;

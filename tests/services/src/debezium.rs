@@ -5,6 +5,7 @@ use crate::{Kafka, Mysql, Postgres, Sandbox, free_port, installed};
 /// Kafka Connect in standalone mode, running Debezium's PostgreSQL or MySQL connector.
 pub struct Debezium {
     sandbox: Sandbox,
+    port: u16,
 }
 
 /// How a [`Debezium`] is set up. By default it writes JSON without schemas to topics `cdc.<schema>.<table>`,
@@ -14,6 +15,7 @@ pub struct DebeziumBuilder {
     worker: Properties,
     jvm_options: String,
     jars: &'static str,
+    port: u16,
 }
 
 impl Debezium {
@@ -50,17 +52,17 @@ impl Debezium {
             .set("topic.prefix", "cdc")
             .set("topic.creation.default.partitions", 1)
             .set("topic.creation.default.replication.factor", 1);
-        let mut worker = Properties::default();
+        let (mut worker, port) = (Properties::default(), free_port());
         worker
             .set("bootstrap.servers", kafka.brokers())
-            .set("listeners", format!("http://127.0.0.1:{}", free_port()))
+            .set("listeners", format!("http://127.0.0.1:{port}"))
             .set("plugin.discovery", "service_load")
             .set("offset.storage.file.filename", "offsets");
         for converter in ["key.converter", "value.converter"] {
             worker.set(converter, "org.apache.kafka.connect.json.JsonConverter");
             worker.set(&format!("{converter}.schemas.enable"), false);
         }
-        DebeziumBuilder { connector, worker, jvm_options: java::QUICK_START.to_owned(), jars }
+        DebeziumBuilder { connector, worker, jvm_options: java::QUICK_START.to_owned(), jars, port }
     }
 
     pub fn version() -> String {
@@ -70,6 +72,11 @@ impl Debezium {
     #[track_caller]
     pub fn pid(&self) -> u32 {
         self.sandbox.running_pid()
+    }
+
+    /// The connector, in Connect's REST API.
+    pub fn url(&self) -> String {
+        format!("http://127.0.0.1:{}/connectors/debezium", self.port)
     }
 
     pub fn log(&self) -> String {
@@ -106,6 +113,17 @@ impl DebeziumBuilder {
         self
     }
 
+    /// Sets each line's `key=value` on the connector.
+    pub fn connector_lines(self, lines: &str) -> Self {
+        let pairs = lines.lines().filter_map(|line| line.trim().split_once('='));
+        pairs.fold(self, |builder, (key, value)| builder.connector(key, value))
+    }
+
+    /// What the connector's and the worker's `.properties` files would hold.
+    pub fn files(&self) -> [String; 2] {
+        [self.connector.text(), self.worker.text()]
+    }
+
     pub fn worker(mut self, key: &str, value: impl ToString) -> Self {
         self.worker.set(key, value);
         self
@@ -127,6 +145,6 @@ impl DebeziumBuilder {
                 .arg(sandbox.write("worker.properties", self.worker.text()))
                 .arg(sandbox.write("connector.properties", self.connector.text())),
         );
-        Debezium { sandbox }
+        Debezium { sandbox, port: self.port }
     }
 }

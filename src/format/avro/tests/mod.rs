@@ -67,7 +67,7 @@ fn try_decode(events: &Events, format: &dyn Format, reader: Option<&Table>) -> R
         key: decode(&record.key, &["topic-key", "topic-truncate"], None),
         value: decode(&record.value, &["topic-value"], reader.as_ref()),
         headers: headers(&out, record),
-        broadcast: record.broadcast,
+        broadcast: record.placement == wakeline_actors::format::Placement::Everywhere,
     });
     Ok(decoded.collect())
 }

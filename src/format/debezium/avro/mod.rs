@@ -9,15 +9,16 @@ use wakeline_actors::format::{Encoder, Format, Records, Undeliverable, WireSchem
 use wakeline_actors::model::{Event, Table};
 
 use super::binlog::Either;
-use super::headers::Headers;
+use super::ending::Ending;
+use super::naming::Naming;
 use super::placeholder::Placeholders;
 use super::schemas::TableSchemas;
 use super::source::Clock;
-use super::{Options, SourceInfo, encoder, is_native, types};
+use super::transaction::Block;
+use super::{Options, SourceInfo, encoder, is_native, side, types};
 use crate::format::avro::binary::{self, Avro};
-use crate::format::avro::rows::RowWriter;
-use crate::format::avro::{Layout, NativeAvro, names};
-use crate::format::rows;
+use crate::format::avro::rows::{RowWriter, frame};
+use crate::format::avro::{Layout, NativeAvro};
 use source::SourceWriter;
 
 pub struct DebeziumAvro {
@@ -31,15 +32,26 @@ impl DebeziumAvro {
     pub fn new(options: Options, origin: SourceInfo) -> Self {
         let native = NativeAvro::new(&origin.name).without_id_headers();
         // The registry holds the schemas.
-        Self { options: Options { include_schema: false, is_mysql: origin.reads_binlog(), ..options }, origin, native }
+        Self {
+            options: Options {
+                include_schema: false,
+                include_key_schema: None,
+                is_mysql: origin.reads_binlog(),
+                ..options
+            },
+            origin,
+            native,
+        }
     }
 
     fn layout(&self, table: &Table) -> Layout {
         if is_native(table) {
             return self.native.layout(table);
         }
-        let namespace = names::namespace(&self.origin.name, &table.name);
-        let connect = TableSchemas::new(table, &self.options, &self.origin, namespace);
+        if let Some([key, value]) = side::schemas(table, &self.origin) {
+            return Layout { key: Some(schemas::convert(&key)), value: schemas::convert(&value), columns: Vec::new() };
+        }
+        let connect = TableSchemas::new(table, &self.options, &self.origin, true);
         Layout {
             key: (!table.key.is_empty()).then(|| schemas::convert(&connect.key)),
             value: schemas::convert(&connect.value),
@@ -53,15 +65,22 @@ impl Format for DebeziumAvro {
         if is_native(table) {
             return self.native.encoder(table, ids);
         }
+        if let Some(schemas) = side::schemas(table, &self.origin) {
+            let frames = [ids.get(1), ids.first()].map(|id| (frame(id).to_vec(), ""));
+            return Box::new(side::SideEncoder::<Avro>::new(&self.origin, schemas, frames));
+        }
         let (schemas, writers): (Vec<_>, _) =
             table.columns.iter().map(|column| types::map_column::<Avro>(column, &self.options)).unzip();
         Box::new(DebeziumAvroEncoder {
             rows: RowWriter::new(table, &self.layout(table), writers, ids),
             placeholders: Placeholders::new::<Avro>(table, &schemas),
-            headers: Headers::new(table, &self.options),
+            ending: Ending::new(table, &self.options, &self.origin),
+            key_end: Naming::new(table, &self.options, &self.origin, true)
+                .key_field
+                .map(|(_, value)| binary::string(&value)),
+            transaction: Block::new(self.options.transaction_metadata),
             source: Either::new(table, &self.origin, SourceWriter::new),
             clock: Clock::default(),
-            tombstones: self.options.tombstones,
         })
     }
 
@@ -73,7 +92,7 @@ impl Format for DebeziumAvro {
         if is_native(table) {
             return self.native.key_signature(table);
         }
-        let spellings = types::key_spellings(table, &self.options);
+        let spellings = self.options.key_spellings(table, &Naming::new(table, &self.options, &self.origin, true));
         self.layout(table).key_signature(&spellings)
     }
 
@@ -85,10 +104,12 @@ impl Format for DebeziumAvro {
 struct DebeziumAvroEncoder {
     rows: RowWriter,
     placeholders: Placeholders,
-    headers: Headers,
+    ending: Ending,
+    /// The field that a merge adds to each key.
+    key_end: Option<Vec<u8>>,
+    transaction: Block,
     source: Either<SourceWriter, Avro>,
     clock: Clock,
-    tombstones: bool,
 }
 
 impl DebeziumAvroEncoder {
@@ -96,15 +117,26 @@ impl DebeziumAvroEncoder {
     fn write_value(&mut self, out: &mut Vec<u8>, event: Event, now_us: i64) -> Result<(), Undeliverable> {
         self.rows.begin_value(out);
         let op = encoder::op(event.operation());
+        if let Some((flat, row)) = self.ending.flat.as_ref().zip(event.keyed_row()) {
+            self.rows.write_row(
+                out,
+                row,
+                |column| if op == b'd' { Ok(None) } else { self.placeholders.get(column) },
+            )?;
+            flat.extend_row::<Avro>(out, event, now_us);
+            return Ok(());
+        }
         if let (b'm', Some(message)) = (op, event.after()) {
             binary::write_bytes(out, &[op]);
             source::write_millis(out, now_us);
             self.source.write(out, event, SourceWriter::write);
+            self.transaction.write::<Avro>(out, event);
             return self.rows.write_row(out, message, |_| Ok(None));
         }
         self.rows.write_optional_row(out, event.before(), |_| Ok(None))?;
         self.rows.write_optional_row(out, event.after(), |column| self.placeholders.get(column))?;
         self.source.write(out, event, SourceWriter::write);
+        self.transaction.write::<Avro>(out, event);
         binary::write_bytes(out, &[op]);
         out.extend_from_slice(self.clock.bytes(now_us, source::write_clock));
         Ok(())
@@ -113,12 +145,14 @@ impl DebeziumAvroEncoder {
 
 impl Encoder for DebeziumAvroEncoder {
     fn encode(&mut self, event: Event<'_>, out: &mut Records) -> Result<(), Undeliverable> {
-        let key = self.rows.write_key(out, event)?;
+        let mut key = self.rows.write_key(out, event)?;
+        if let Some((key, end)) = key.as_mut().zip(self.key_end.as_ref()).filter(|_| event.keyed_row().is_some()) {
+            out.bytes.extend_from_slice(end);
+            key.end = out.bytes.len();
+        }
         let now_us = out.now_us;
-        let value = out.write(|out| self.write_value(out, event, now_us))?;
-        let first_header = out.headers.len();
-        self.headers.push(out, event)?;
-        rows::push_records(out, event.operation(), key, value, first_header, self.tombstones);
-        Ok(())
+        let value =
+            self.ending.has_value(event)?.then(|| out.write(|out| self.write_value(out, event, now_us))).transpose()?;
+        self.ending.push_records(out, event, key, value)
     }
 }

@@ -3,7 +3,6 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use crate::format::avro::names;
 use crate::format::avro::schema::{self, Field, Kind, Null, Schema};
 use crate::format::debezium::connect;
 use crate::format::json;
@@ -13,7 +12,7 @@ const CONNECT_TYPES: &str = "org.apache.kafka.connect.data.";
 const DEFAULT_PRECISION: i32 = 64;
 
 pub fn field(name: &str, connect: &connect::Schema) -> Field {
-    let field = Field::new(names::escape(name), convert(connect));
+    let field = Field::new(name, convert(connect));
     Field { default: default(connect).or(field.default), ..field }
 }
 

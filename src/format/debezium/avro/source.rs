@@ -1,4 +1,4 @@
-//! The `source` and `transaction` fields and the clock, in Avro. Each is rewritten only when it changes.
+//! The `source` field and the clock, in Avro. Each is rewritten only when it changes.
 
 use wakeline_actors::model::{Event, Operation, Table, Transaction};
 
@@ -82,11 +82,10 @@ impl SourceWriter {
         bytes.push(SECOND_BRANCH);
         self.gaps[2] = bytes.len();
 
-        let (xmin, origin, transaction_block) = (NULL, transaction.origin.as_deref(), NULL);
+        let (xmin, origin) = (NULL, transaction.origin.as_deref());
         bytes.push(xmin);
         Avro::optional(bytes, origin.map(|origin| origin.name.as_bytes()), binary::write_bytes);
         Avro::optional(bytes, origin.map(|origin| origin.commit), write_unsigned);
-        bytes.push(transaction_block);
     }
 }
 

@@ -236,7 +236,11 @@ fn noted(
     effects: &mut Effects,
 ) -> Option<Arc<Definition>> {
     effects.unfollowed = outcome.as_ref().err().map(|&reason| (table.clone(), reason));
-    // A federated table's options hold a password.
-    let statement = Some(occasion.text).filter(|text| !text.to_ascii_uppercase().contains("CONNECTION"));
-    outcome.ok().map(|definition| Arc::new(Definition { statement: statement.map(str::to_owned), ..definition }))
+    let statement = without_secrets(occasion.text).map(str::to_owned);
+    outcome.ok().map(|definition| Arc::new(Definition { statement, ..definition }))
+}
+
+/// A federated table's options hold a password.
+pub fn without_secrets(ddl: &str) -> Option<&str> {
+    Some(ddl).filter(|text| !text.to_ascii_uppercase().contains("CONNECTION"))
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::BoxFuture;
 use wakeline_actors::Fault;
-use wakeline_actors::model::{Operation, Table, TableName};
+use wakeline_actors::model::{Cell, Change, Operation, Table, TableName};
 use wakeline_actors::source::LogItem;
 
 use super::catalog::Catalog;
@@ -278,11 +278,13 @@ impl Interpreter {
         Ok(())
     }
 
-    pub(super) fn truncate(&mut self, table: &Arc<Table>) {
+    /// Adds an event that comes from a statement.
+    pub(super) fn add(&mut self, table: &Arc<Table>, operation: Operation, row: Option<&[Cell]>) {
         if let Some(open) = &mut self.open {
             open.end_run();
-            let change = open.change(&self.mark, &self.file, &mut self.outbox, table, Operation::Truncate);
-            self.outbox.batch.changes.push(change);
+            let change = open.change(&self.mark, &self.file, &mut self.outbox, table, operation);
+            let after = row.map(|cells| self.outbox.batch.push_row(cells.iter().copied()));
+            self.outbox.batch.changes.push(Change { after, ..change });
             open.run += 1;
         }
     }

@@ -1,14 +1,17 @@
 //! The statements in a row binlog: those that frame a transaction, DDL, and writes that a session had logged as text.
 //! None of them is ever logged or quoted, as it may hold a password or a row.
 
-use wakeline_actors::model::TableName;
+use std::sync::Arc;
+
+use wakeline_actors::model::{Cell, Operation, Table, TableName};
 
 use super::interpreter::{Interpreter, Stop};
 use super::lookup::Need;
 use super::shapes;
 use crate::source::mysql::binlog::Event;
 use crate::source::mysql::binlog::event::{Circumstances, Query};
-use crate::source::mysql::schema::history::Occasion;
+use crate::source::mysql::mark::to_json;
+use crate::source::mysql::schema::history::{Occasion, without_secrets};
 use crate::source::mysql::schema::statement::{Ddl, Statement};
 use crate::source::mysql::schema::{Dialect, tokens};
 use crate::source::mysql::wire::Garbled;
@@ -104,11 +107,33 @@ impl Interpreter {
             self.untold.get_or_insert_default().extend(effects.born);
         }
         match (truncated, definition) {
-            (Some(table), Some(definition)) => self.truncate(&shapes::table_of(&shared, &table, definition)),
+            (Some(table), Some(definition)) => {
+                self.add(&shapes::table_of(&shared, &table, definition), Operation::Truncate, None)
+            }
             (Some(table), None) => open.lose(&table, "it was truncated while its columns were not known"),
             _ => {}
         }
+        subjects.iter().for_each(|table| self.pass_on(ddl, text, table));
         Ok(())
+    }
+
+    /// Adds the DDL itself as an event, for the sinks that ask for that.
+    fn pass_on(&mut self, ddl: &Ddl, text: &str, table: &TableName) {
+        if table.name.is_empty() || !self.shared.settings.wants(table) {
+            return;
+        }
+        let shape = self.catalog.history.definition(table).map(|definition| to_json(&definition.table(table)));
+        let change = match (ddl, &shape) {
+            (Ddl::Drop(_), _) => Some("DROP"),
+            (Ddl::Create { .. }, Some(_)) => Some("CREATE"),
+            (Ddl::Alter { .. } | Ddl::Rename(_), Some(_)) => Some("ALTER"),
+            // It is told under its new name.
+            (Ddl::Alter { .. } | Ddl::Rename(_), None) if self.catalog.history.get(table).is_none() => return,
+            _ => None,
+        };
+        let texts = [Some(&*table.schema), Some(&*table.name), without_secrets(text), change, shape.as_deref()];
+        let row = texts.map(|text| text.map_or(Cell::Null, |text| Cell::Value(text.as_bytes())));
+        self.add(&Arc::new(Table::statements()), Operation::SchemaChange, Some(&row));
     }
 
     fn write(&mut self, targets: Option<Vec<TableName>>, text: &str, dialect: &Dialect) -> Result<(), Stop> {

@@ -54,6 +54,17 @@ impl Tables for Reads {
         self.shared.log_end(&mut *self.shared.pool.get().await?).await
     }
 
+    async fn describe(&self, table: &TableName) -> Result<Option<Arc<Table>>, Fault> {
+        Ok(self
+            .shared
+            .captured
+            .lock()
+            .get(table)
+            .cloned()
+            .flatten()
+            .map(|definition| Arc::new(definition.table(table))))
+    }
+
     async fn seam(&self) -> Result<Arc<Seam>, Fault> {
         let tables: Vec<_> = self.shared.captured.lock().keys().cloned().collect();
         seam::take(&self.shared, &tables).await

@@ -117,6 +117,12 @@ impl Description {
         connection.rows_with(&sql, &[&oid.to_string(), publication]).await?.first().map(|row| row.json(0)).transpose()
     }
 
+    /// As it is now. `None` if it is gone.
+    pub async fn table(connection: &mut Connection, oid: u32, publication: &str) -> Result<Option<Arc<Table>>, Fault> {
+        let Some(catalog) = Self::load(connection, oid, publication).await? else { return Ok(None) };
+        catalog.relation().to_table(connection, Some(&catalog), &[], &HashMap::new()).await.map(Some)
+    }
+
     pub fn table_name(&self) -> TableName {
         TableName::new(&self.schema, &self.name)
     }

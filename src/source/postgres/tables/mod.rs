@@ -13,7 +13,7 @@ use wakeline_actors::Fault;
 use wakeline_actors::model::{Event, Table, TableName, now_us};
 use wakeline_actors::source::{Fetched, Plan, Seam, Selection, Tables, Visibility};
 
-use super::catalog::quote_table;
+use super::catalog::{Description, quote_table};
 use super::slot::{self, Lifetime};
 use super::survey::Database;
 use super::wire::{Error, quote_name};
@@ -29,6 +29,11 @@ impl Tables for TableReads {
 
     async fn log_end(&self) -> Result<u64, Fault> {
         Ok(lsn::visible_end(&mut *self.0.pool.get().await?).await?)
+    }
+
+    async fn describe(&self, table: &TableName) -> Result<Option<Arc<Table>>, Fault> {
+        let Some(oid) = self.0.memo.lock().oid_of(table) else { return Ok(None) };
+        Description::table(&mut *self.0.pool.get().await?, oid, &self.0.settings.publication).await
     }
 
     /// Only creating a slot ties a snapshot to an exact position, so one is made for the moment.

@@ -172,6 +172,7 @@ impl Sender {
         }
         let mut remembers_orphans = self.behaviour.remembers_orphans;
         while let Some(blocks) = self.next_microbatch(cursor.as_ref(), remembers_orphans, is_stream).await {
+            drop(self.world.wait_for(|world| world.behaviour.stalls_at != Some(blocks[0].number)).await);
             let metadata = chain::metadata(&blocks, false);
             // It opens with a keep-alive.
             for rows in
@@ -194,7 +195,9 @@ impl Sender {
         let is_due = |world: &World| !waits || !world.chain.behind(cursor, remembers_orphans).is_empty();
         let world = self.world.wait_for(is_due).await.ok()?;
         let blocks = world.chain.behind(cursor, remembers_orphans).iter().take(world.behaviour.microbatch_blocks);
-        Some(blocks.cloned().collect::<Vec<_>>()).filter(|blocks| !blocks.is_empty())
+        let ahead =
+            |block: &Block| Block { timestamp: block.timestamp + world.behaviour.seconds_ahead, ..block.clone() };
+        Some(blocks.map(ahead).collect::<Vec<_>>()).filter(|blocks| !blocks.is_empty())
     }
 
     async fn send(&mut self, batch: &RecordBatch, metadata: &Value) {

@@ -32,6 +32,10 @@ pub struct Behaviour {
     pub microbatch_blocks: usize,
     /// Each microbatch waits before its last message.
     pub withholds_watermarks: bool,
+    /// A microbatch that would start at this block waits, in silence.
+    pub stalls_at: Option<u64>,
+    /// Added to the time of each block.
+    pub seconds_ahead: u64,
     /// Whether a cursor on an orphaned block is traced back to its fork.
     pub remembers_orphans: bool,
     /// Sent in place of the chain: each message's number of rows, and its metadata.
@@ -72,6 +76,8 @@ impl Amp {
             token: None,
             microbatch_blocks: 1000,
             withholds_watermarks: false,
+            stalls_at: None,
+            seconds_ahead: 0,
             remembers_orphans: true,
             script: None,
         };

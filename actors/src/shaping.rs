@@ -1,0 +1,181 @@
+//! Rules that hide columns, and the guard that keeps a hidden column hidden when its table changes.
+//!
+//! A rule goes by name, and the log does not say that a column or table was renamed: one name goes and another comes.
+//! So the last shape that passed is stored under the table's id, from before its first event. Whenever a hidden column
+//! of that shape has gone, or is no longer hidden, any column that is newly in the open may be it, and the table is held.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::format::Undeliverable;
+use crate::model::{Column, Operation, Table, TableName};
+use crate::registry::Version;
+use crate::source::Session;
+use crate::store::{Durability, Key, Kind, Store, Writes};
+use crate::{Fault, SourceSpec};
+
+pub trait Shaping: Send + Sync {
+    /// The table as sinks see it.
+    fn view(&self, table: &Table) -> Result<Table, Undeliverable>;
+
+    /// Whether its values are left out or disguised.
+    fn hides(&self, table: &TableName, column: &str) -> bool;
+
+    /// Whether the config vouches that it is no hidden column under a new name.
+    fn reveals(&self, table: &TableName, column: &str) -> bool;
+
+    /// Beside those that the whole source skips.
+    fn skips(&self, table: &TableName) -> &[Operation];
+
+    /// A complaint about the rules that match nothing in these tables.
+    fn unmatched(&self, tables: &[&Table]) -> Option<String>;
+}
+
+impl SourceSpec {
+    /// The table itself if it cannot be shaped, for then it is held.
+    pub(crate) fn view<'a>(&self, table: &'a Table) -> Cow<'a, Table> {
+        self.shaping.as_ref().and_then(|shaping| shaping.view(table).ok()).map_or(Cow::Borrowed(table), Cow::Owned)
+    }
+
+    pub(crate) fn hides(&self, table: &TableName, column: &str) -> bool {
+        self.shaping.as_ref().is_some_and(|shaping| shaping.hides(table, column))
+    }
+
+    pub(crate) fn skipped(&self, table: &TableName) -> Vec<Operation> {
+        [&self.skip_operations[..], self.shaping.as_ref().map_or(&[][..], |shaping| shaping.skips(table))].concat()
+    }
+}
+
+/// Each table's newest version that the guard has passed. Any later one may have a hidden column under another name.
+#[derive(Default)]
+pub(crate) struct Cleared(Mutex<HashMap<TableName, u32>>);
+
+impl Cleared {
+    pub fn add(&self, table: &Table) {
+        self.0.lock().insert(table.name.clone(), table.version);
+    }
+
+    /// Whether values that no rule hides may be shown to an operator.
+    pub fn covers(&self, spec: &SourceSpec, table: &TableName, version: u32) -> bool {
+        spec.shaping.is_none() || self.0.lock().get(table).is_some_and(|&cleared| version <= cleared)
+    }
+}
+
+/// Two keys: a table that is dropped and made again keeps only its name, and one that is renamed only its id.
+fn baseline_keys(spec: &SourceSpec, table: &Table) -> impl Iterator<Item = Key> {
+    let key = Key::new(&spec.name, Kind::Baseline);
+    [key.clone().text("name").table(&table.name)]
+        .into_iter()
+        .chain((table.id != 0).then(|| key.text("id").number(table.id)))
+}
+
+/// Checks the rules against the tables as they are now, before anything is sent.
+pub(crate) async fn begin(store: &Store, spec: &Arc<SourceSpec>, session: &Session) -> Result<(), Fault> {
+    let Some(shaping) = spec.shaping.clone() else { return Ok(()) };
+    let (spec, mut tables) = (spec.clone(), Vec::new());
+    for captured in &session.survey.tables {
+        tables.extend(session.tables.describe(&captured.name).await?);
+    }
+    store.run(move |store| set_baselines(store, &spec, &*shaping, &tables)).await
+}
+
+fn set_baselines(store: &Store, spec: &SourceSpec, shaping: &dyn Shaping, tables: &[Arc<Table>]) -> Result<(), Fault> {
+    // A rule for a name that has gone may still be needed for rows that were written under it.
+    let versions: Vec<Version> = store.scan(&Key::new(&spec.name, Kind::Schema))?;
+    let baselines: Vec<Table> = store.scan(&Key::new(&spec.name, Kind::Baseline))?;
+    let known = tables.iter().map(Arc::as_ref).chain(versions.iter().map(|version| &version.table)).chain(&baselines);
+    if let Some(complaint) = shaping.unmatched(&known.collect::<Vec<_>>()) {
+        return Err(Fault::definite(complaint));
+    }
+    let mut writes = Writes::default();
+    for table in tables.iter().filter(|table| twins_exposure(shaping, &baselines, table).is_none()) {
+        for key in baseline_keys(spec, table) {
+            if store.get::<serde::de::IgnoredAny>(&key)?.is_none() {
+                writes.put(key, table);
+            }
+        }
+    }
+    store.write(writes, Durability::Synced)
+}
+
+/// Why this version of a table may not be sent, if it may not.
+pub(crate) fn object(store: &Store, spec: &SourceSpec, table: &Table) -> Result<Option<String>, Fault> {
+    let Some(shaping) = &spec.shaping else { return Ok(None) };
+    let (mut writes, mut is_known) = (Writes::default(), false);
+    for key in baseline_keys(spec, table) {
+        let baseline = store.get::<Table>(&key)?;
+        is_known |= baseline.is_some();
+        if let Some(objection) = baseline.as_ref().and_then(|baseline| exposure(&**shaping, baseline, table)) {
+            return Ok(Some(objection));
+        }
+        // A sink that lags does not set it back.
+        if baseline.is_none_or(|baseline| baseline.name != table.name || baseline.version < table.version) {
+            writes.put(key, table);
+        }
+    }
+    let others = if is_known { Vec::new() } else { store.scan(&Key::new(&spec.name, Kind::Baseline))? };
+    if let Some(objection) = twins_exposure(&**shaping, &others, table) {
+        return Ok(Some(objection));
+    }
+    match shaping.view(table) {
+        Ok(_) => store.write(writes, Durability::Logged).map(|()| None),
+        Err(Undeliverable(cause)) => Ok(Some(cause)),
+    }
+}
+
+/// A new table with the very columns of a known one may be that one, renamed in a source that has no ids, or its copy.
+fn twins_exposure(shaping: &dyn Shaping, known: &[Table], table: &Table) -> Option<String> {
+    let is_twin = |other: &&Table| {
+        other.columns.iter().map(|column| &column.name).eq(table.columns.iter().map(|column| &column.name))
+    };
+    let is_new = known.iter().all(|other| other.name != table.name);
+    known.iter().filter(|_| is_new).filter(is_twin).find_map(|twin| exposure(shaping, twin, table))
+}
+
+fn exposure(shaping: &dyn Shaping, old: &Table, new: &Table) -> Option<String> {
+    let is_hidden = |table: &Table, column: &Column| shaping.hides(&table.name, &column.name);
+    let place = |table: &Table, column: &Column| table.columns.iter().position(|other| other.name == column.name);
+    // Columns that have swapped names stand in each other's places.
+    let has_moved = |column: &Column| {
+        let has_crossed = |other: &Column| {
+            let [was_before, is_before] = [old, new].map(|table| Some(place(table, other)? < place(table, column)?));
+            was_before.zip(is_before).is_some_and(|(was, is)| was != is)
+        };
+        new.columns.iter().any(has_crossed)
+    };
+    let is_new = |column: &Column| place(old, column).is_none() || is_hidden(old, column) || has_moved(column);
+    // Or its name may have gone to a column that was added after it.
+    let is_lost = |column: &Column| {
+        let follows_new =
+            place(new, column).is_some_and(|at| new.columns[..at].iter().any(|other| place(old, other).is_none()));
+        place(new, column).is_none() || !is_hidden(new, column) || has_moved(column) || follows_new
+    };
+    // Where columns have only gone, its neighbour may be the one that was dropped, and it may have that name now.
+    let has_only_shrunk = new.columns.iter().all(|column| place(old, column).is_some());
+    let may_replace = |lost: &Column, column: &Column| {
+        let Some((one, other)) =
+            place(old, lost).zip(place(old, column)).filter(|_| has_only_shrunk && place(new, lost).is_none())
+        else {
+            return false;
+        };
+        lost.type_id == column.type_id
+            && old.columns[one.min(other) + 1..one.max(other)].iter().all(|between| place(new, between).is_none())
+    };
+    let is_open = |column: &&Column| !is_hidden(new, column) && !shaping.reveals(&new.name, &column.name);
+    let (mut lost, open) = (
+        old.columns.iter().filter(|column| is_hidden(old, column) && is_lost(column)),
+        new.columns.iter().filter(is_open),
+    );
+    let (lost, suspect) = lost
+        .clone()
+        .next()
+        .zip(open.clone().find(|column| is_new(column)))
+        .or_else(|| lost.find_map(|lost| Some((lost, open.clone().find(|column| may_replace(lost, column))?))))?;
+    Some(format!(
+        "{}.{} may be the hidden column {}.{} under another name. Add a rule that hides it too, or list it in `columns.reveal`",
+        new.name, suspect.name, old.name, lost.name
+    ))
+}
