@@ -10,7 +10,7 @@ pub const SOURCE: &str = "wakeline";
 
 #[derive(Args)]
 pub struct Flags {
-    /// Like postgres://USER:PASSWORD@HOST/DATABASE, or libpq's key=value form
+    /// Like postgres://USER:PASSWORD@HOST/DATABASE, libpq's key=value form, mysql://… or amp://…
     #[arg(short, long, value_name = "URL", env = "WAKELINE_CONNECTION", hide_env_values = true)]
     connection: String,
     /// The slot to read and move on, so that the next run continues there [default: a temporary one]

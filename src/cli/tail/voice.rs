@@ -13,10 +13,11 @@ use super::flags::SOURCE;
 use crate::cli::terminal;
 use crate::sink::stdout;
 
-const FLAGS: [(&str, &str); 26] = [
+const FLAGS: [(&str, &str); 27] = [
     ("the source's `url`", "--connection"),
     ("`url` is not usable", "--connection is not usable"),
     ("Point `url`", "Point --connection"),
+    ("postgres:// `url`", "postgres:// address"),
     ("`url`", "the address"),
     ("`slot`", "--slot"),
     ("`publication`", "--publication"),

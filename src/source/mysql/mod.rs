@@ -31,7 +31,7 @@ pub use wire::Url;
 use self::mark::Files;
 use self::schema::describe::SYSTEM_DATABASES;
 use self::schema::history::is_shadow;
-use super::{Finding, TableSelection, Upstream};
+use super::{Finding, TableSelection, Tailing, Upstream};
 
 pub struct Settings {
     /// The source's name in the config.
@@ -124,6 +124,12 @@ impl Upstream for Settings {
 
     async fn check(&self, reads_tables: bool, _has_state: bool) -> Result<Vec<Finding>, Fault> {
         check::check(self, reads_tables).await
+    }
+
+    fn for_tail(&self, tailing: Tailing) -> Option<Arc<dyn Upstream>> {
+        let mut url = self.url.clone();
+        url.password = url.password.or(std::env::var("MYSQL_PWD").ok());
+        Some(Arc::new(Self { name: self.name.clone(), url, tables: self.tables.clone(), start_at: tailing.start }))
     }
 
     async fn tables(&self) -> Result<Vec<Arc<Table>>, Fault> {

@@ -184,3 +184,24 @@ fn a_migration_is_judged_beforehand_and_an_incompatible_one_holds_its_table() {
     service.cli(&["schema", "accept", &table]).expect(0);
     assert_eq!(story(&db.catch_up(&service)), ["SNAPSHOT 1", "INSERT 2"]);
 }
+
+#[test]
+fn a_migration_that_is_undone_and_an_exchanged_partition_are_sent_anew() {
+    for server in default_servers() {
+        let db = Db::new(
+            server,
+            "CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE _t_del LIKE t; INSERT INTO _t_del VALUES (1);
+             CREATE TABLE archive (id int PRIMARY KEY) PARTITION BY HASH (id) PARTITIONS 1; INSERT INTO archive VALUES (3)",
+        );
+        let service = Service::start(&db.to_file("tables = ['$DB.t']"));
+        for change in [
+            "INSERT INTO t VALUES (2); RENAME TABLE t TO bad, _t_del TO t",
+            "ALTER TABLE archive EXCHANGE PARTITION p0 WITH TABLE t",
+        ] {
+            db.run(change);
+            service
+                .sandbox
+                .wait_until(change, PATIENCE, || (service.events().of("t").fold() == db.rows("t")).then_some(()));
+        }
+    }
+}

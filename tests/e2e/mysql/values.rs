@@ -281,3 +281,29 @@ fn a_row_larger_than_a_packet_arrives_whole_and_bytes_that_are_no_text_hold_thei
     service.wait_for_text("holds bytes that are no text in its character set");
     assert!(service.events().of("odd").is_empty());
 }
+
+#[test]
+fn dates_that_no_calendar_has_never_share_a_key() {
+    for server in default_servers() {
+        let lax = "SET sql_mode = 'ALLOW_INVALID_DATES';";
+        let db =
+            Db::new(server, &format!("{lax} CREATE TABLE t (d date PRIMARY KEY); INSERT INTO t VALUES ('0000-00-00')"));
+        let service = Service::after_one_run(&db.to_file(""));
+        db.run(&format!("{lax} INSERT INTO t VALUES ('2021-02-31')"));
+        service.spawn();
+        service.wait_for_text("a date that no calendar has");
+        assert_eq!(service.events().of("t").len(), 1);
+    }
+}
+
+#[test]
+fn a_two_digit_year_is_the_same_in_snapshot_and_stream() {
+    let db = Db::new(
+        shared(Flavor::Mariadb),
+        "CREATE TABLE t (id int PRIMARY KEY, y year(2)); INSERT INTO t VALUES (1, 24), (2, 99)",
+    );
+    let service = Service::start(&db.to_file(""));
+    db.run("UPDATE t SET id = id + 2");
+    let years: Vec<_> = db.catch_up(&service).iter().filter_map(|line| line.after()["y"].as_u64()).collect();
+    assert_eq!(years, [2024, 1999, 2024, 1999]);
+}

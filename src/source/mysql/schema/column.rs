@@ -220,7 +220,9 @@ pub fn parse_default(cursor: &mut Cursor) -> Option<Token> {
         _ if first.is("NULL") => return None,
         _ if first.is("TRUE") || first.is("FALSE") => Token::Text(u8::from(first.is("TRUE")).to_string()),
         Token::Word(whole) if whole.bytes().all(|digit| digit.is_ascii_digit()) => {
-            let fraction = cursor.accept(".").then(|| cursor.name().ok()).flatten();
+            let is_number = |token: &Token| matches!(token, Token::Word(word) if word.starts_with(|first: char| first.is_ascii_digit()));
+            let fraction =
+                (cursor.accept(".") && cursor.0.first().is_some_and(is_number)).then(|| cursor.name().ok()).flatten();
             Token::Text(format!("{sign}{whole}{}", fraction.map(|digits| format!(".{digits}")).unwrap_or_default()))
         }
         _ => first.clone(),

@@ -4,8 +4,9 @@
 //! wherever reading resumes, the newest entries up to there are the catalogue as it was, and later ones are made again.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 use wakeline_actors::Fault;
 use wakeline_actors::model::TableName;
@@ -67,6 +68,11 @@ pub struct Effects {
 pub fn is_shadow(table: &str) -> bool {
     let is_suffixed = ["_gho", "_ghc", "_ghk", "_del", "_new", "_old"].iter().any(|suffix| table.ends_with(suffix));
     (table.starts_with('_') && is_suffixed) || table.starts_with("lhmn_") || table.starts_with("lhma_")
+}
+
+/// Not so the table that a migration has retired, which is stale if it is put back.
+fn is_kept_current(table: &str) -> bool {
+    is_shadow(table) && (table.starts_with("lhmn_") || table.ends_with("_gho") || table.ends_with("_new"))
 }
 
 fn with_path<T>(table: &TableName, since: u64, work: impl FnOnce(&[&str]) -> T) -> T {
@@ -221,7 +227,7 @@ impl History {
     fn rename(&mut self, pairs: &[(TableName, TableName)], occasion: &Occasion) {
         let before: Vec<_> = pairs.iter().map(|(_, to)| self.get(to).map(|entry| entry.identity)).collect();
         for ((from, to), replaced) in pairs.iter().zip(before) {
-            let identity = replaced.filter(|_| is_shadow(&from.name)).unwrap_or(occasion.identity);
+            let identity = replaced.filter(|_| is_kept_current(&from.name)).unwrap_or(occasion.identity);
             let definition = self.definition(from).cloned();
             self.set(from, occasion.since, None);
             self.set(to, occasion.since, Some(Entry { identity, definition }));
@@ -240,7 +246,9 @@ fn noted(
     outcome.ok().map(|definition| Arc::new(Definition { statement, ..definition }))
 }
 
-/// A federated table's options hold a password.
+/// The options of a FEDERATED, CONNECT or Spider table may hold a password.
 pub fn without_secrets(ddl: &str) -> Option<&str> {
-    Some(ddl).filter(|text| !text.to_ascii_uppercase().contains("CONNECTION"))
+    static LOGIN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"(?i)\b(connection|password|pwd)\s*[='"\\]"#).expect("valid"));
+    Some(ddl).filter(|text| !LOGIN.is_match(text))
 }

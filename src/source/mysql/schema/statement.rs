@@ -193,12 +193,13 @@ impl Ddl {
         }))
     }
 
-    /// The tables whose columns it may change. A database is a table with an empty name.
+    /// The tables whose columns or identity it may change. A database is a table with an empty name.
     pub fn subjects(&self, dialect: &Dialect) -> Vec<TableName> {
         match self {
             Self::Create { table, .. } => vec![table.clone()],
             Self::Alter { table, rest } => {
-                std::iter::once(table.clone()).chain(Alteration::of(Cursor(rest), dialect).renamed).collect()
+                let Alteration { renamed, refills, .. } = Alteration::of(Cursor(rest), dialect);
+                std::iter::once(table.clone()).chain(renamed).chain(refills.flatten()).collect()
             }
             Self::Rename(pairs) => pairs.iter().flat_map(|(from, to)| [from.clone(), to.clone()]).collect(),
             Self::Drop(tables) | Self::Unreadable(tables) => tables.clone(),

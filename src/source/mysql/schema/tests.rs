@@ -73,3 +73,19 @@ fn any_jumble_of_a_statement_s_words_is_read_without_a_panic() {
         Statement::parse(&jumble.join(" "), &dialect());
     }
 }
+
+#[test]
+fn a_default_that_ends_in_a_point_does_not_take_the_next_word() {
+    let table = after("CREATE TABLE t (id int, a double); ALTER TABLE t ADD b double DEFAULT 0. AFTER id").unwrap();
+    assert_eq!(table.columns[1].name, "b");
+}
+
+#[test]
+fn only_ddl_that_may_hold_a_login_is_kept_back() {
+    for (options, is_kept) in
+        [("", true), ("CONNECTION='mysql://u:p@h/d/t'", false), (r#"COMMENT 'password "p"'"#, false)]
+    {
+        let ddl = format!("CREATE TABLE t (`connection` text, password text) {options}");
+        assert_eq!(history::without_secrets(&ddl).is_some(), is_kept, "{ddl}");
+    }
+}

@@ -91,6 +91,7 @@ fn treat(
         (decoder.width, decoder.is_compressed) = (mapped.width, mapped.is_compressed);
         decoders.push(decoder);
     }
+    definition.key().into_iter().for_each(|column| decoders[column].is_key = true);
     Ok(Treatment::Decode(Shape { table: table_of(shared, name, &definition), decoders }))
 }
 

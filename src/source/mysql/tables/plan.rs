@@ -52,6 +52,7 @@ impl Snapshot {
             expressions.push(decoder.expression(&quote_name(&column.name)));
             decoders.push(decoder);
         }
+        definition.key().into_iter().for_each(|column| decoders[column].is_key = true);
         let (table, filter) =
             (Arc::new(definition.table(&selection.table)), selection.filter.as_deref().unwrap_or("TRUE"));
         let query =
@@ -120,6 +121,10 @@ fn unless_void<T>(outcome: Result<T, Error>) -> Result<Option<T>, Fault> {
 }
 
 async fn check_filter(connection: &mut Connection, filter: &str, query: &str) -> Result<(), Fault> {
+    // The server runs some comments, by its version.
+    if filter.contains("/*!") || filter.contains("/*M!") {
+        return Err(Fault::definite("the filter must be one condition, without a /*! comment"));
+    }
     let mut depths = tokens(filter, &Dialect::default()).scan(0, |depth, token| {
         *depth += i32::from(token.is("(")) - i32::from(token.is(")"));
         Some(*depth)

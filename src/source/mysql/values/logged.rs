@@ -37,12 +37,17 @@ impl Decoder {
             Kind::Date => {
                 let bits = fields.number(3)?;
                 let date = Date { year: (bits >> 9) as i32, month: (bits >> 5 & 15) as u8, day: (bits & 31) as u8 };
-                return Ok(temporal::is_real(date).then(|| iso8601::write_date(out, date)).is_some());
+                if !temporal::is_real(date) {
+                    return self.no_date(date);
+                }
+                iso8601::write_date(out, date);
             }
             Kind::DateTime(digits) => {
                 let packed = Packed::read(fields, 5, digits)?;
-                let write = || temporal::write_date_time(out, packed.date(), packed.time(), 0);
-                return Ok(temporal::is_real(packed.date()).then(write).is_some());
+                if !temporal::is_real(packed.date()) {
+                    return self.no_date(packed.date());
+                }
+                temporal::write_date_time(out, packed.date(), packed.time(), 0);
             }
             Kind::Timestamp(digits) => return Ok(temporal::write_timestamp(out, fields, digits)?),
             Kind::Time(digits) => Packed::read(fields, 3, digits)?.write_elapsed(out, 0),

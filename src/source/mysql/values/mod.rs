@@ -16,6 +16,7 @@ pub use logged::inflate;
 use super::schema::{BINARY, ColumnDefinition, Kind};
 use super::wire::{Garbled, hex_digits};
 use crate::format::json::write_integer;
+use crate::format::value::temporal::Date;
 
 /// The longest value that a cell takes. Bytes are written in hex, so theirs is half of it.
 const MAX_CELL_BYTES: usize = 1 << 30;
@@ -48,11 +49,28 @@ pub struct Decoder {
     pub width: usize,
     /// MariaDB's COMPRESSED columns.
     pub is_compressed: bool,
+    pub is_key: bool,
 }
 
 impl Decoder {
     pub fn new(column: &ColumnDefinition, charset: Arc<Charset>) -> Self {
-        Self { kind: column.kind.clone(), charset, is_binary: column.charset == BINARY, width: 0, is_compressed: false }
+        Self {
+            kind: column.kind.clone(),
+            charset,
+            is_binary: column.charset == BINARY,
+            width: 0,
+            is_compressed: false,
+            is_key: false,
+        }
+    }
+
+    /// For a date that no calendar has. In a key only the zero date may be the null, or two rows would share it.
+    #[cold]
+    fn no_date(&self, date: Date) -> Written {
+        if self.is_key && (date.year, date.month, date.day) != (0, 0, 0) {
+            return Err(Uncarried("is part of the key, and holds a date that no calendar has"));
+        }
+        Ok(false)
     }
 
     #[inline]

@@ -25,13 +25,19 @@ impl Decoder {
     pub fn read_selected(&self, out: &mut Vec<u8>, text: &[u8]) -> Written {
         let double = || scalar::float::<f64>(text).map_err(|_| Garbled);
         match self.kind {
+            // MariaDB's YEAR(2), of which the binlog has all four digits.
+            Kind::Year if text.len() == 2 => {
+                out.extend([if text[0] < b'7' { &b"20"[..] } else { b"19" }, text].concat())
+            }
             Kind::Integer { .. } | Kind::Decimal { .. } | Kind::Year => out.extend_from_slice(without_zerofill(text)),
             Kind::Char(_) | Kind::VarChar(_) | Kind::Text(_) => self.write_string(out, text)?,
             Kind::Enum(_) | Kind::Set(_) => self.charset.write(out, text)?,
             Kind::Float => write_float(out, double()? as f32),
             Kind::Double => write_float(out, double()?),
             Kind::Bit(length) => write_bits(out, text, length),
-            Kind::Date | Kind::DateTime(_) | Kind::Timestamp(_) if !temporal::is_real(date(text)?) => return Ok(false),
+            Kind::Date | Kind::DateTime(_) | Kind::Timestamp(_) if !temporal::is_real(date(text)?) => {
+                return self.no_date(date(text)?);
+            }
             Kind::Date | Kind::Time(0) | Kind::DateTime(0) => out.extend_from_slice(text),
             Kind::Time(_) | Kind::DateTime(_) => out.extend_from_slice(without_trailing_zeros(text)),
             Kind::Timestamp(digits) => {

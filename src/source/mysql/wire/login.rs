@@ -171,7 +171,7 @@ impl Login<'_> {
             b"sha256_password" => vec![1],
             b"mysql_clear_password" => {
                 return Err(Error::Refused(
-                    "it asks for the password in clear, without TLS. Set sslmode=require".into(),
+                    "it asks for the password in clear, without TLS. Set sslmode=verify-full".into(),
                 ));
             }
             other => {
@@ -191,8 +191,9 @@ impl Login<'_> {
     fn encrypted(&self, public_key: &[u8]) -> Result<Vec<u8>, Error> {
         let key = Rsa::public_key_from_pem(public_key).map_err(|_| Error::unexpected("a public key that is none"))?;
         let mut secret = vec![0; key.size() as usize];
-        key.public_encrypt(&xor(&self.plain(), &self.challenge.nonce), &mut secret, Padding::PKCS1_OAEP)
-            .map_err(|_| Error::Refused("the password is too long to send without TLS. Set sslmode=require".into()))?;
+        key.public_encrypt(&xor(&self.plain(), &self.challenge.nonce), &mut secret, Padding::PKCS1_OAEP).map_err(
+            |_| Error::Refused("the password is too long to send without TLS. Set sslmode=verify-full".into()),
+        )?;
         Ok(secret)
     }
 }

@@ -80,7 +80,9 @@ impl Url {
         let (scheme, rest) = split_scheme(text).ok_or("it must start with mysql:// or mariadb://")?;
         let mut pairs = url_pairs(rest)?;
         for (alias, key) in ALIASES {
-            pairs.remove(alias).map(|value| pairs.insert(key.to_owned(), value));
+            if pairs.remove(alias).and_then(|value| pairs.insert(key.to_owned(), value)).is_some() {
+                return Err(format!("it has both `{alias}` and `{key}`, which are the same. Keep one"));
+            }
         }
         let [user, password, names, ports, database] =
             ["user", "password", "host", "port", "dbname"].map(|key| pairs.remove(key).unwrap_or_default());
@@ -111,7 +113,11 @@ impl Url {
         let query: Vec<_> = query.map(|(key, value)| format!("{key}={}", encode(value).replace("%2F", "/"))).collect();
         let addresses = hosts.iter().map(Host::to_string).collect::<Vec<_>>().join(",");
         let shown = format!("{scheme}://{}@{addresses}/{}?{}", encode(&user), encode(&database), query.join("&"));
-        let default_mode = if uses_system_roots { SslMode::VerifyFull } else { SslMode::Prefer };
+        let default_mode = match pairs.contains_key("sslrootcert") {
+            true if uses_system_roots => SslMode::VerifyFull,
+            true => SslMode::VerifyCa,
+            false => SslMode::Prefer,
+        };
         Ok(Self {
             scheme,
             hosts: path("socket").map_or(hosts, |socket| vec![Host::Socket(socket)]),
@@ -150,6 +156,8 @@ mod tests {
         let url = parse("MariaDB://c%40dc:p%2Fw@a,[::1]:3307/my%20shop?ssl-mode=REQUIRED&sslpassword=hidden").unwrap();
         assert_eq!(url.without_secrets, "mariadb://c%40dc@a:3306,[::1]:3307/my%20shop?sslmode=REQUIRED");
         assert_eq!((url.password.as_deref(), url.ssl_mode), (Some("p/w"), SslMode::Require));
+        assert_eq!(parse("mysql://u@h?ssl-ca=ca.pem").unwrap().ssl_mode, SslMode::VerifyCa);
+        assert!(parse("mysql://u@h?sslmode=verify-full&ssl-mode=DISABLED").is_err());
         for text in
             ["mysql://cdc:hidden/x@db/shop", "mysql://cdc:a?hidden=1@db", "mysql://db/shop", "mysql://u@h?hidden=1"]
         {
