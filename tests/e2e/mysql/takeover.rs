@@ -10,7 +10,9 @@ use crate::harness::import::*;
 const SIDE_TABLE: &str =
     "(id int NOT NULL, price decimal(8,2), name varchar(20) NOT NULL DEFAULT 'x', PRIMARY KEY (id))";
 
-fn take_over(server: &Mysql) {
+fn take_over(options: &str) {
+    // Its own, because Debezium fails on the odd names in other tests' databases.
+    let server = &Mysql::start(Flavor::Mysql, options);
     let db = Db::new(server, &Load::table("orders", "PRIMARY KEY", 200));
     let builder = Debezium::for_mysql(server, &db.name, &KAFKA)
         .connector("topic.prefix", &db.name)
@@ -98,14 +100,14 @@ fn ddl(db: &Db, theirs: bool) -> Vec<Value> {
 #[test]
 fn the_topics_go_on_from_debeziums_offset() {
     if has_mysql() {
-        take_over(shared(Flavor::Mysql));
+        take_over("");
     }
 }
 
 #[test]
 fn the_topics_go_on_from_debeziums_offset_with_gtids() {
     if has_mysql() {
-        take_over(shared_full(Flavor::Mysql));
+        take_over(GTIDS);
     }
 }
 

@@ -80,7 +80,9 @@ fn a_prepared_transaction_waits_for_its_outcome_across_restarts_and_a_purge() {
         db.assert_mirrored(&events, &["ev"]);
         let committed = &events[events.len() - 2001..];
         assert!(committed.is_sorted_by_key(|line| line.id()) && committed[0].id() > events[1].id());
-        assert!(events.len() <= 2005, "only the first two may be repeated");
+        // The kill may repeat the first two rows, and the snapshot before them.
+        let mut earlier = events[..events.len() - 2001].iter();
+        assert_eq!(earlier.find(|line| line.key["id"].as_u64() > Some(2)).map(|line| line.id()), None);
 
         prepare("early", "INSERT INTO ev VALUES (10, '')");
         let late = Service::start(&db.to_file("tables = ['$DB.ev']"));
