@@ -80,11 +80,11 @@ async fn read(chain: Arc<Chain>, mut log: Box<dyn Log>, stopped: Arc<AtomicBool>
         let mut bytes = 0;
         let began = Instant::now();
         let items = probe.step(log.read()).await?;
-        let was_silent = silence > chain.spec.tuning().blocked_after;
+        let blocked_after = chain.spec.tuning().blocked_after;
+        let was_silent = silence > blocked_after;
         silence = if items.is_empty() { silence + began.elapsed() } else { Duration::ZERO };
-        if was_silent != (silence > chain.spec.tuning().blocked_after) {
-            let fault =
-                Fault::transient(format!("the source has sent nothing for {:?}", chain.spec.tuning().blocked_after));
+        if was_silent != (silence > blocked_after) {
+            let fault = Fault::transient(format!("the source has sent nothing for {blocked_after:?}"));
             chain.live.problem("reading the log", (!was_silent).then_some(fault));
         }
         for item in items {
@@ -122,8 +122,11 @@ async fn watch_tables(chain: Arc<Chain>, link: Arc<dyn Link>, mut last: Survey) 
         cost = if survey == last { began.elapsed().min(cost * 2 + SURVEY_INTERVAL / 30) } else { Duration::ZERO };
         if survey != last {
             let (owner, changed) = (chain.owner.clone(), survey.clone());
-            let duties =
-                chain.shared.coordinator.ask(|reply| recovery::Message::Survey(owner, changed, reply)).await??;
+            let duties = chain
+                .shared
+                .coordinator
+                .ask(|reply| recovery::Message::Survey(owner, changed, Vec::new(), reply))
+                .await??;
             publish_survey(&chain, &survey, duties.table_gaps);
             chain.assembler.send(assembler::Message::Announce(duties.announcements));
             chain.snapshotter.ask(|reply| snapshotter::Message::Start(duties.snapshots, reply)).await?;

@@ -50,6 +50,12 @@ impl Fault {
             .increment(1);
     }
 
+    /// Of several attempts that have all failed. It is worth retrying if any of them is.
+    pub fn of_all(faults: &[Self]) -> Self {
+        let message = faults.iter().map(Self::to_string).collect::<Vec<_>>().join("; ");
+        if faults.iter().any(Self::is_transient) { Self::transient(message) } else { Self::definite(message) }
+    }
+
     pub fn context(self, context: impl fmt::Display) -> Self {
         Self { message: format!("{context}: {}", self.message), ..self }
     }

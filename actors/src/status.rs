@@ -163,6 +163,12 @@ pub struct HeldReport {
     pub command: String,
 }
 
+impl std::fmt::Display for HeldReport {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "sink {} holds {}: {}", self.sink, self.table, self.hold.cause)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, ToSchema)]
 pub struct Hold {
     pub kind: HoldKind,

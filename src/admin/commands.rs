@@ -22,8 +22,7 @@ async fn to_its_end<T: 'static>(work: impl Future<Output = T> + 'static) -> Resu
 pub(super) async fn restart(service: Data<Service>, name: Path<String>) -> Answer<Message> {
     let (source, timeout) = (find_source(&service, &name)?, service.config.get().shutdown_timeout);
     let restarted = source.clone();
-    let caveat = to_its_end(async move { restarted.restart(timeout).await }).await?.err();
-    let caveat = caveat.map(|fault| format!(". Some changes may be sent again, because {fault}")).unwrap_or_default();
+    let caveat = crate::service::caveat(to_its_end(async move { restarted.restart(timeout).await }).await?);
     done(&source, format!("restarting {name}{caveat}"))
 }
 

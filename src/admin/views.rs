@@ -88,7 +88,7 @@ fn reports(service: &Service) -> Vec<SourceReport> {
 pub(super) async fn health(service: Data<Service>) -> HttpResponse {
     let component = |report: SourceReport| {
         let SourceReport { name, health, state, error, problems, flow, .. } = report;
-        let held = flow.held.iter().map(|held| format!("sink {} holds {}: {}", held.sink, held.table, held.hold.cause));
+        let held = flow.held.iter().map(ToString::to_string);
         let spooling = flow.sinks.iter().filter(|sink| sink.spooled_events > 0);
         let spooling = spooling.map(|sink| format!("sink {} has changes in its spool", sink.name));
         let faults = error.iter().chain(&problems).map(|problem| problem.fault.to_string());

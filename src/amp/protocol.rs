@@ -180,7 +180,7 @@ impl Reader {
 
 fn read_metadata(json: &[u8]) -> Result<Metadata, Violation> {
     let metadata = if json.is_empty() { Some(Metadata::default()) } else { serde_json::from_slice(json).ok() };
-    metadata.filter(|metadata| metadata.ranges.len() <= MAX_NETWORKS).ok_or(Violation::Malformed(format!(
-        "its metadata does not hold the block ranges of up to {MAX_NETWORKS} networks"
-    )))
+    metadata.filter(|metadata| metadata.ranges.len() <= MAX_NETWORKS).ok_or_else(|| {
+        Violation::Malformed(format!("its metadata does not hold the block ranges of up to {MAX_NETWORKS} networks"))
+    })
 }

@@ -38,7 +38,7 @@ pub async fn init(url: &str) -> Result<(), Failure> {
     let name = &found.name;
     let variable = format!("{}_PASSWORD", name.to_uppercase().trim_start_matches(|first: char| first.is_ascii_digit()));
 
-    let quote = |text: &str| toml::Value::from(text.replace("${", "$${")).to_string();
+    let quote = |text: &str| toml::Value::from(crate::config::escape(text)).to_string();
     let comment = |text: &str, indent: &str| format!("{indent}# {}\n", terminal::printable(text).replace('\n', " "));
     let mut config = format!("{STATE}[sources.{name}]\nurl = {}\n", quote(&found.url));
     if found.has_password {

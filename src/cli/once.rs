@@ -47,8 +47,7 @@ fn verdict(report: &SourceReport, has_caught_up: bool, out_of_patience: bool) ->
         let advice = command.map(|command| format!(". Set `on_gap`, or run the service and: {command}"));
         return Some(vec![format!("{}{}", error.fault, advice.unwrap_or_default())]);
     }
-    let held =
-        report.flow.held.iter().map(|held| format!("sink {} holds {}: {}", held.sink, held.table, held.hold.cause));
+    let held = report.flow.held.iter().map(ToString::to_string);
     let faults =
         report.problems.iter().map(|problem| &problem.fault).filter(|fault| !has_caught_up || !fault.is_transient());
     let causes: Vec<_> = faults.map(ToString::to_string).chain(held).collect();

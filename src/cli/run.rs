@@ -15,7 +15,8 @@ use crate::service::{Options, Service, cannot_listen};
 use crate::{admin, logging};
 
 pub async fn run(config: Config, options: Options) -> Result<(), Failure> {
-    let (mut stops, mut hangups) = (StopSignals::listen()?, listen_for(SignalKind::hangup())?);
+    let mut stops = StopSignals::listen(None).map_err(Failure::Runtime)?;
+    let mut hangups = listen_for(SignalKind::hangup()).map_err(Failure::Runtime)?;
     logging::set(config.log_level, options.log_format.unwrap_or(config.log_format));
     logging::otlp::set(config.otlp.as_ref());
     let (store, listen, once) = (Store::open(&config.state_dir, config.store)?, config.admin.listen, options.once);
@@ -85,15 +86,20 @@ fn remind_of_slots(service: &Service) {
     }
 }
 
-fn listen_for(kind: SignalKind) -> Result<Signal, Failure> {
-    signal(kind).map_err(|error| Failure::Runtime(format!("cannot listen for signals: {error}")))
+fn listen_for(kind: SignalKind) -> Result<Signal, String> {
+    signal(kind).map_err(|error| format!("cannot listen for signals: {error}"))
 }
 
-pub struct StopSignals([Signal; 2]);
+pub struct StopSignals(Vec<Signal>);
 
 impl StopSignals {
-    pub(super) fn listen() -> Result<Self, Failure> {
-        Ok(Self([listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?]))
+    pub(super) fn listen(also: Option<SignalKind>) -> Result<Self, String> {
+        [SignalKind::terminate(), SignalKind::interrupt()]
+            .into_iter()
+            .chain(also)
+            .map(listen_for)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 
     pub async fn next(&mut self) {

@@ -23,7 +23,7 @@ impl Config {
 
 fn escape_variables(value: &mut toml::Value) {
     match value {
-        toml::Value::String(text) => *text = text.replace("${", "$${"),
+        toml::Value::String(text) => *text = super::escape(text),
         toml::Value::Array(items) => items.iter_mut().for_each(escape_variables),
         toml::Value::Table(table) => table.iter_mut().for_each(|(_, item)| escape_variables(item)),
         _ => {}

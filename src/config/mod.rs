@@ -29,12 +29,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use toml::Spanned;
+use ureq::tls::Certificate;
 use wakeline_actors::{StoreLimits, SupervisionSpec};
 
 pub use admin::{AdminConfig, DEFAULT_ADMIN};
 pub use changes::Changes;
 pub use keys::{LogFormat, LogLevel};
-pub use parse::nearest;
+pub use parse::{escape, nearest};
 pub use registry::RegistryConfig;
 pub use sinks::{Destination, SinkConfig};
 pub use sources::SourceConfig;
@@ -153,6 +154,19 @@ fn drop_nulls(value: &mut serde_json::Value) {
 
 fn value<T: Clone>(key: &Option<Spanned<T>>) -> Option<T> {
     key.clone().map(Spanned::into_inner)
+}
+
+fn read(file: &Spanned<PathBuf>, base: &Path) -> Result<(PathBuf, String), Mistake> {
+    let path = base.join(file.get_ref());
+    let text = std::fs::read_to_string(&path).map_err(|error| format!("cannot read {}: {error}", path.display()));
+    Ok((path, text.map_err(|message| Mistake::at(file, message))?))
+}
+
+fn authorities(file: &Option<Spanned<PathBuf>>, base: &Path) -> Result<Option<Vec<Certificate<'static>>>, Mistake> {
+    let read = |path: &Spanned<PathBuf>| {
+        crate::http::read_authorities(&base.join(path.get_ref())).map_err(|reason| Mistake::at(path, reason))
+    };
+    file.as_ref().map(read).transpose()
 }
 
 /// Names go into URLs, topics, slots and the state's keys.

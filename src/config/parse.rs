@@ -50,6 +50,11 @@ fn fill_in(value: &mut Spanned<DeValue>, environment: Environment) -> Result<(),
     Ok(())
 }
 
+/// So that no part of it is read as a variable.
+pub fn escape(text: &str) -> String {
+    text.replace("${", "$${")
+}
+
 fn expand(mut text: &str, environment: Environment) -> Result<String, String> {
     const MALFORMED: &str = "a variable is written ${NAME} or ${NAME:-default}; write a literal ${ as $${";
     let mut expanded = String::new();

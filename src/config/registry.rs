@@ -9,7 +9,7 @@ use ureq::http::Uri;
 
 use super::parse::Mistake;
 use super::values::Secret;
-use super::{Destination, SourceConfig, TOPIC_RULE, keys, listen_address};
+use super::{Destination, SourceConfig, TOPIC_RULE, authorities, keys, listen_address};
 use crate::format::topic;
 use crate::registry::{builtin, external};
 
@@ -91,11 +91,7 @@ fn external(section: &keys::Registry, url: &Spanned<Secret>, base: &Path) -> Res
         _ => return Err(Mistake::at(url, "a login needs both a `username`, without a colon, and a `password`")),
     };
     only_if!(section, address.starts_with("https://"), "a `url` that starts with https://": ca_file);
-    let read = |path: &Spanned<_>| {
-        crate::http::read_authorities(&base.join(path.get_ref())).map_err(|reason| Mistake::at(path, reason))
-    };
-    let authorities = section.ca_file.as_ref().map(read).transpose()?;
-    Ok(external::Settings { url: address, login, authorities })
+    Ok(external::Settings { url: address, login, authorities: authorities(&section.ca_file, base)? })
 }
 
 /// Into the address, which may be shown, and the login.

@@ -63,6 +63,6 @@ impl Import {
                 .refuse("the offset", "it has no `file` and `pos`. Has the connector stored one yet?");
         };
         self.source.note("The connector's stored offset. It counts only while the state is empty.");
-        self.source.set("start_at", format!("{file}:{position}").replace("${", "$${"));
+        self.source.set("start_at", crate::config::escape(&format!("{file}:{position}")));
     }
 }

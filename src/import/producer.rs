@@ -22,7 +22,7 @@ impl Import {
         let named = [format!("{OVERRIDE}bootstrap.servers"), "schema.history.internal.kafka.bootstrap.servers".into()];
         let [own, of_history] = named.map(|key| self.properties.take(&key));
         self.sink.set("type", "kafka");
-        match brokers.map(|brokers| brokers.replace("${", "$${")).or(own).or(of_history) {
+        match brokers.map(crate::config::escape).or(own).or(of_history) {
             Some(brokers) => self.sink.set("brokers", brokers),
             None => self
                 .properties

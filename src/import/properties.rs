@@ -83,7 +83,7 @@ impl Properties {
 
     /// The same, with the literal parts passed through `escape`.
     pub fn with_variables(&mut self, value: &str, escape: impl Fn(&str) -> String) -> String {
-        let escape = |literal: &str| escape(literal).replace("${", "$${");
+        let escape = |literal: &str| crate::config::escape(&escape(literal));
         let (mut text, mut end) = (String::new(), 0);
         for found in REFERENCE.captures_iter(value) {
             let (whole, parts) = (found.get_match(), found[1].split(':').collect::<Vec<_>>());

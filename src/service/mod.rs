@@ -16,6 +16,7 @@ use wakeline_actors::status::Phase;
 use wakeline_actors::{Engine, Fault, SourceSpec, Store, Tunable};
 
 pub use registry::cannot_listen;
+pub use reload::caveat;
 
 use self::claims::{Claims, LeftBehind};
 use self::registry::Registry;

@@ -112,6 +112,6 @@ impl Service {
     }
 }
 
-fn caveat(drained: Result<(), Fault>) -> String {
+pub fn caveat(drained: Result<(), Fault>) -> String {
     drained.err().map(|fault| format!(". Some changes may be sent again, because {fault}")).unwrap_or_default()
 }

@@ -6,6 +6,8 @@ use openssl::sign::Signer;
 use serde::{Deserialize, Serialize};
 use wakeline_actors::model::{Column, ValueType};
 
+use crate::format::value::binary::write_hex;
+
 #[derive(Clone)]
 pub enum Disguise {
     /// With this many asterisks. A null is masked too.
@@ -87,7 +89,7 @@ impl Hash {
             let (algorithm, key) = (self.algorithm, PKey::hmac(&key).expect(AVAILABLE));
             return of_values(move |value, out| {
                 let digest = Signer::new(algorithm, &key).and_then(|mut signer| signer.sign_oneshot_to_vec(value));
-                write_hex(&digest.expect(AVAILABLE), usize::MAX, out);
+                write_hex(out, &digest.expect(AVAILABLE));
             });
         }
         let (mut hasher, mut serialised) = (Hasher::new(self.algorithm).expect(AVAILABLE), Vec::new());
@@ -95,7 +97,9 @@ impl Hash {
         of_values(move |value, out| {
             let value = if method == HashMethod::DebeziumV1 { as_java_object(value, &mut serialised) } else { value };
             let digest = hasher.update(&key).and_then(|()| hasher.update(value)).and_then(|()| hasher.finish());
-            write_hex(&digest.expect(AVAILABLE), digits, out);
+            let end = out.len().saturating_add(digits);
+            write_hex(out, &digest.expect(AVAILABLE));
+            out.truncate(end);
         })
     }
 }
@@ -121,9 +125,4 @@ fn as_java_object<'a>(value: &[u8], out: &'a mut Vec<u8>) -> &'a [u8] {
     let (tag, length) = if out.len() <= 0xffff { (0x74, &length[6..]) } else { (0x7c, &length[..]) };
     out.splice(..0, [0xac, 0xed, 0, 5, tag].into_iter().chain(length.iter().copied()));
     out
-}
-
-fn write_hex(bytes: &[u8], digits: usize, out: &mut Vec<u8>) {
-    let halves = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    out.extend(halves.take(digits).map(|half| b"0123456789abcdef"[usize::from(half)]));
 }

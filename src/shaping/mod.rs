@@ -48,19 +48,14 @@ impl Shapes {
         );
         for table in tables {
             findings.extend(self.shape(table).err().map(|Undeliverable(cause)| Severity::Error.finding(cause)));
-            let hashed = self
-                .key(table)
-                .unwrap_or_default()
-                .into_iter()
-                .map(|column| full_name(&table.name, &table.columns[column].name));
+            let key = self.key(table).unwrap_or_default();
+            let hashed = key.iter().map(|&column| full_name(&table.name, &table.columns[column].name));
             findings.extend(hashed.filter(|name| matches!(self.disguise(name), Some(Disguise::Hash(_)))).map(|name| {
                 Severity::Warning.finding(format!(
                     "{name} is hashed in the key too, so its keys differ from those that Debezium would write"
                 ))
             }));
-            if !table.whole_before
-                && self.key(table).is_ok_and(|key| key.iter().any(|column| !table.key.contains(column)))
-            {
+            if !table.whole_before && key.iter().any(|column| !table.key.contains(column)) {
                 findings.push(Severity::Warning.finding(format!(
                     "the log lacks the old values of the key chosen for {}, so a delete will hold the table and a change of \
                      that key will leave the old one behind. Set `replica_identity = \"full\"`",

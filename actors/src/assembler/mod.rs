@@ -225,7 +225,7 @@ impl Assembler {
         let is_replay = self.router.is_replay(self.through);
         survey.gaps.retain(|(table, _)| !is_replay && !chain.live.lock().table_gaps.contains_key(table));
         let (owner, found) = (chain.owner.clone(), survey.clone());
-        let asked = chain.shared.coordinator.ask(|reply| recovery::Message::LoggedSurvey(owner, found, born, reply));
+        let asked = chain.shared.coordinator.ask(|reply| recovery::Message::Survey(owner, found, born, reply));
         let duties = asked.await??;
         connector::publish_survey(&chain, &survey, duties.table_gaps);
         duties.announcements.into_iter().for_each(|gap| self.announce(gap));

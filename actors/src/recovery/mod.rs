@@ -69,9 +69,8 @@ pub(crate) enum Message {
     Resume(Owner, Answer<Resume>),
     /// Answers with the cursors and with all that is left to do.
     Begin(Owner, Begin, Answer<(Vec<Cursor>, Duties)>),
-    Survey(Owner, Survey, Answer<Duties>),
     /// With the tables whose every row the log will yield.
-    LoggedSurvey(Owner, Survey, Vec<TableName>, Answer<Duties>),
+    Survey(Owner, Survey, Vec<TableName>, Answer<Duties>),
     Snapshot(Owner, SnapshotRequest, Answer<Duties>),
     SettleGaps(Owner, Vec<TableName>, GapPolicy, Answer<Duties>),
     /// Answers with the position to confirm, if it has moved.
@@ -105,10 +104,7 @@ impl Role for RecoveryCoordinator {
                 }
                 self.answer(&owner, reply, |store, spec| begin(store, spec, start)).await
             }
-            Message::Survey(owner, survey, reply) => {
-                self.plan(&owner, reply, move |plan| plan.survey(&survey, None, &[])).await
-            }
-            Message::LoggedSurvey(owner, survey, born, reply) => {
+            Message::Survey(owner, survey, born, reply) => {
                 self.plan(&owner, reply, move |plan| plan.survey(&survey, None, &born)).await
             }
             Message::Snapshot(owner, SnapshotRequest { selections, sinks, truncate }, reply) => {

@@ -30,7 +30,11 @@ impl Recent {
             }
         }
         let (mut tables, with_values) = (self.0.lock(), spec.tuning().show_rows);
+        let mut hidden: Vec<Option<Vec<bool>>> = vec![None; batch.tables.len()];
         for event in tail.into_iter().rev() {
+            let table = event.table();
+            let by_column = || table.columns.iter().map(|column| spec.hides(&table.name, &column.name)).collect();
+            let hidden = with_values.then(|| &hidden[event.change.table as usize].get_or_insert_with(by_column)[..]);
             let events = match tables.get_mut(&event.table().name) {
                 Some(events) => events,
                 None => tables.entry(event.table().name.clone()).or_default(),
@@ -38,7 +42,7 @@ impl Recent {
             if events.len() == EVENTS_PER_TABLE {
                 events.pop_front();
             }
-            events.push_back((event.table().version, describe(event, spec, with_values)));
+            events.push_back((event.table().version, describe(event, hidden)));
         }
     }
 
@@ -66,10 +70,11 @@ impl Recent {
     }
 }
 
-fn describe(event: Event<'_>, spec: &SourceSpec, with_values: bool) -> RecentEvent {
-    let text = |row: Row<'_>| -> RowText {
+/// `hidden` goes by column. Without it, no values are kept.
+fn describe(event: Event<'_>, hidden: Option<&[bool]>) -> RecentEvent {
+    let text = |(row, hidden): (Row<'_>, &[bool])| -> RowText {
         let cell = |(index, column): (usize, &crate::model::Column)| match row.cell(index) {
-            _ if spec.hides(&event.table().name, &column.name) => None,
+            _ if hidden[index] => None,
             Cell::Absent => None,
             Cell::Null => Some((column.name.clone(), None)),
             Cell::Value(value) => {
@@ -85,7 +90,7 @@ fn describe(event: Event<'_>, spec: &SourceSpec, with_values: bool) -> RecentEve
         operation: event.operation().name(),
         transaction: event.transaction().id,
         commit_time_ms: event.transaction().commit_time_us / 1000,
-        before: event.before().filter(|_| with_values).map(text),
-        after: event.after().filter(|_| with_values).map(text),
+        before: event.before().zip(hidden).map(text),
+        after: event.after().zip(hidden).map(text),
     }
 }

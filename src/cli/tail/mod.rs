@@ -9,7 +9,7 @@ mod watch;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::SignalKind;
 use wakeline_actors::format::{Encoder, Format};
 use wakeline_actors::model::{Operation, Table, TableKind};
 use wakeline_actors::{Engine, SinkSpec, SourceSpec, Store};
@@ -19,6 +19,7 @@ pub use self::flags::Flags;
 use self::fence::Fence;
 use self::scratch::Scratch;
 use self::watch::Watch;
+use super::run::StopSignals;
 use super::{Failure, terminal};
 use crate::config::{Config, SourceConfig};
 use crate::format::layout::Silent;
@@ -84,7 +85,7 @@ async fn run(config: Arc<Config>, flags: &Flags, is_temporary: bool) -> Result<(
             }
         }
     }
-    let mut signals = Signals::listen().map_err(|error| format!("cannot listen for signals: {error}"))?;
+    let mut signals = stop_signals()?;
     let store = Store::open(&config.state_dir, config.store).map_err(|fault| fault.message)?;
 
     let (spec, fence) = spec(&config, flags);
@@ -158,20 +159,10 @@ async fn clean_up(source: &SourceConfig, has_streamed: bool) {
 }
 
 /// A closed terminal ends it as cleanly as Ctrl-C, unless it runs under `nohup`.
-struct Signals(Vec<Signal>);
-
-impl Signals {
-    fn listen() -> std::io::Result<Self> {
-        // SAFETY: ignoring a signal installs no code.
-        let heeds_hangup = unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) } != libc::SIG_IGN;
-        let kinds =
-            [SignalKind::terminate(), SignalKind::interrupt()].into_iter().chain(heeds_hangup.then(SignalKind::hangup));
-        kinds.map(signal).collect::<Result<_, _>>().map(Self)
-    }
-
-    async fn next(&mut self) {
-        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
-    }
+fn stop_signals() -> Result<StopSignals, String> {
+    // SAFETY: ignoring a signal installs no code.
+    let heeds_hangup = unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) } != libc::SIG_IGN;
+    StopSignals::listen(heeds_hangup.then(SignalKind::hangup))
 }
 
 /// A format whose readers never see a key, so that a table's new key holds nothing.

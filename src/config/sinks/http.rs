@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use toml::Spanned;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
-use ureq::tls::Certificate;
 
 use super::formats::FormatConfig;
 use crate::config::keys::sink::Sink;
 use crate::config::parse::Mistake;
-use crate::config::value;
+use crate::config::{authorities, value};
 use crate::sink::feldera;
 use crate::sink::http::{self, Server};
 
@@ -99,16 +98,9 @@ fn server(name: &Spanned<String>, section: &Sink, example: &str, base: &Path) ->
     Ok(Server {
         url: text.to_owned(),
         origin,
-        authorities: authorities(section, base)?,
+        authorities: authorities(&section.ca_file, base)?,
         timeout: value(&section.timeout).map_or(Duration::from_secs(30), |time| time.0),
     })
-}
-
-pub fn authorities(section: &Sink, base: &Path) -> Result<Option<Vec<Certificate<'static>>>, Mistake> {
-    let read = |path: &Spanned<_>| {
-        crate::http::read_authorities(&base.join(path.get_ref())).map_err(|it| Mistake::at(path, it))
-    };
-    section.ca_file.as_ref().map(read).transpose()
 }
 
 fn origin(url: &str) -> Option<String> {

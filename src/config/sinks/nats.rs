@@ -1,6 +1,6 @@
 //! The keys of a NATS sink.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use async_nats::ServerAddr;
@@ -9,7 +9,7 @@ use toml::Spanned;
 
 use crate::config::keys::sink::Sink;
 use crate::config::parse::Mistake;
-use crate::config::value;
+use crate::config::{authorities, read, value};
 use crate::sink::nats::{Login, Settings};
 
 const URL_RULE: &str = "write `url` like \"nats://localhost:4222\" or \"tls://USER:PASSWORD@host:4222\"";
@@ -30,7 +30,7 @@ pub fn settings(name: &Spanned<String>, section: &Sink, prefix: &str, base: &Pat
     {
         return Err(Mistake::at(stream, "`stream` has up to 255 ASCII characters, and no space, ., *, >, / or \\"));
     }
-    super::http::authorities(section, base)?;
+    authorities(&section.ca_file, base)?;
     let identity = match (&section.cert_file, &section.key_file) {
         (Some(certificate), Some(key)) => Some((read(certificate, base)?.0, read(key, base)?.0)),
         (Some(alone), None) | (None, Some(alone)) => {
@@ -82,10 +82,4 @@ fn login(name: &Spanned<String>, section: &Sink, in_url: Option<Login>, base: &P
         }
         _ => Err(Mistake::at(name, "log in with one of `username` and `password`, `token`, or `credentials_file`")),
     }
-}
-
-fn read(file: &Spanned<PathBuf>, base: &Path) -> Result<(PathBuf, String), Mistake> {
-    let path = base.join(file.get_ref());
-    let text = std::fs::read_to_string(&path).map_err(|error| format!("cannot read {}: {error}", path.display()));
-    Ok((path, text.map_err(|message| Mistake::at(file, message))?))
 }

@@ -180,8 +180,6 @@ fn password(section: &Source, base: &Path) -> Result<Option<String>, Mistake> {
     let Some(file) = &section.password_file else {
         return Ok(value(&section.password).map(|secret| secret.0).filter(|text| !text.is_empty()));
     };
-    let path = base.join(file.get_ref());
-    let text = std::fs::read_to_string(&path)
-        .map_err(|error| Mistake::at(file, format!("cannot read {}: {error}", path.display())))?;
+    let (_, text) = super::read(file, base)?;
     Ok(Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()))
 }

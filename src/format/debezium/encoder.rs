@@ -21,8 +21,9 @@ pub struct DebeziumEncoder {
     rows: RowWriter,
     ending: Ending,
     placeholders: Placeholders,
-    key_schemas: Option<Schemas>,
-    schemas: Option<Schemas>,
+    /// Each only if keys, or values, are sent with their schema.
+    key_schemas: Option<Arc<Schemas>>,
+    schemas: Option<Arc<Schemas>>,
     /// What takes the place of a key's closing brace.
     key_end: Option<String>,
     transaction: Block,
@@ -34,12 +35,14 @@ impl DebeziumEncoder {
     pub fn new(table: &Arc<Table>, options: &Options, origin: &SourceInfo) -> Self {
         let (schemas, writers): (Vec<_>, Vec<_>) =
             table.columns.iter().map(|column| types::map_column::<Json>(column, options)).unzip();
+        let openings = (options.include_schema || options.has_key_schema())
+            .then(|| Arc::new(Schemas::new(table, options, origin)));
         Self {
             rows: RowWriter::new(&naming::in_json(table, options), writers),
             ending: Ending::new(table, options, origin),
             placeholders: Placeholders::new::<Json>(table, &schemas),
-            schemas: options.include_schema.then(|| Schemas::new(table, options, origin)),
-            key_schemas: options.has_key_schema().then(|| Schemas::new(table, options, origin)),
+            schemas: openings.clone().filter(|_| options.include_schema),
+            key_schemas: openings.filter(|_| options.has_key_schema()),
             key_end: Naming::new(table, options, origin, false)
                 .key_field
                 .map(|(name, value)| format!(",{}:{}}}", json::string(&name), json::string(&value))),
@@ -117,13 +120,18 @@ impl DebeziumEncoder {
 
 #[inline]
 pub fn op(operation: Operation) -> u8 {
+    op_text(operation).as_bytes()[0]
+}
+
+#[inline]
+pub fn op_text(operation: Operation) -> &'static str {
     match operation {
-        Operation::Insert => b'c',
-        Operation::Update => b'u',
-        Operation::Delete => b'd',
-        Operation::Truncate => b't',
-        Operation::Snapshot => b'r',
-        Operation::Message => b'm',
+        Operation::Insert => "c",
+        Operation::Update => "u",
+        Operation::Delete => "d",
+        Operation::Truncate => "t",
+        Operation::Snapshot => "r",
+        Operation::Message => "m",
         Operation::Gap | Operation::SchemaChange => unreachable!("their tables have native encoders"),
         Operation::Begin | Operation::Commit | Operation::Relation => unreachable!("markers are of a side stream"),
     }

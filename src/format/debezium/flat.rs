@@ -46,7 +46,7 @@ enum Read {
 }
 
 const PARTS: [(&str, Read); 25] = [
-    ("op", Read::Text(|event| Some(char::from(encoder::op(event.operation())).to_string().into()))),
+    ("op", Read::Text(|event| Some(encoder::op_text(event.operation()).into()))),
     ("ts_ms", Read::Number(|_, now_us| Some(now_us.div_euclid(1000)))),
     ("ts_us", Read::Number(|_, now_us| Some(now_us))),
     ("ts_ns", Read::Number(|_, now_us| now_us.checked_mul(1000))),
@@ -56,7 +56,10 @@ const PARTS: [(&str, Read); 25] = [
     ("source.db", Read::Constant(3)),
     ("source.schema", Read::Constant(4)),
     ("source.table", Read::Constant(5)),
-    ("source.snapshot", Read::Text(|event| Some((event.operation() == Operation::Snapshot).to_string().into()))),
+    (
+        "source.snapshot",
+        Read::Text(|event| Some(if event.operation() == Operation::Snapshot { "true" } else { "false" }.into())),
+    ),
     ("source.ts_ms", Read::Number(|event, _| Some(event.transaction().commit_time_us.div_euclid(1000)))),
     ("source.ts_us", Read::Number(|event, _| Some(event.transaction().commit_time_us))),
     ("source.ts_ns", Read::Number(|event, _| event.transaction().commit_time_us.checked_mul(1000))),

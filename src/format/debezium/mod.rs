@@ -115,7 +115,7 @@ impl Options {
     /// For a key's signature.
     fn key_spellings(&self, table: &Table, naming: &naming::Naming) -> String {
         let added = naming.key_field.as_ref().map(|(name, value)| format!(" and {name:?} as {value:?}"));
-        types::key_spellings(&naming::in_json(table, self), self) + &added.unwrap_or_default()
+        types::key_spellings(naming::renamed(table, self).as_ref().unwrap_or(table), self) + &added.unwrap_or_default()
     }
 }
 

@@ -82,10 +82,14 @@ impl Naming {
 }
 
 /// The table with its columns named as JSON has them.
-pub fn in_json(table: &Table, options: &Options) -> Arc<Table> {
+pub fn in_json(table: &Arc<Table>, options: &Options) -> Arc<Table> {
+    renamed(table, options).map_or_else(|| table.clone(), Arc::new)
+}
+
+/// `None` if its columns keep their names.
+pub fn renamed(table: &Table, options: &Options) -> Option<Table> {
+    let adjustment = options.field_names.filter(|_| table.kind == TableKind::Rows)?;
     let mut table = table.clone();
-    if let Some(adjustment) = options.field_names.filter(|_| table.kind == TableKind::Rows) {
-        table.columns.iter_mut().for_each(|column| column.name = adjustment.apply(&column.name, false));
-    }
-    Arc::new(table)
+    table.columns.iter_mut().for_each(|column| column.name = adjustment.apply(&column.name, false));
+    Some(table)
 }

@@ -46,6 +46,19 @@ pub fn bits(text: &[u8]) -> Result<impl Iterator<Item = u8>, Malformed> {
     Ok(significant.rchunks(8).map(|bits| bits.iter().fold(0, |byte, bit| byte << 1 | bit & 1)))
 }
 
+/// Without a table or a branch, a loop over it is vectorised.
+#[inline]
+pub fn hex_digits(byte: u8) -> [u8; 2] {
+    [byte >> 4, byte & 15].map(|digit| digit + if digit < 10 { b'0' } else { b'a' - 10 })
+}
+
+#[inline]
+pub fn write_hex(out: &mut Vec<u8>, bytes: &[u8]) {
+    let start = out.len();
+    out.resize(start + 2 * bytes.len(), 0);
+    out[start..].as_chunks_mut().0.iter_mut().zip(bytes).for_each(|(place, &byte)| *place = hex_digits(byte));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -26,6 +26,18 @@ pub fn integer(text: &[u8]) -> Result<i64, Malformed> {
     })
 }
 
+/// With leading zeros.
+#[inline]
+pub fn write_padded(out: &mut Vec<u8>, value: u64, width: usize) {
+    if width == 2 && value < 100 {
+        return out.extend_from_slice(&[b'0' + value as u8 / 10, b'0' + value as u8 % 10]);
+    }
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(value).as_bytes();
+    out.resize(out.len() + width.saturating_sub(digits.len()), b'0');
+    out.extend_from_slice(digits);
+}
+
 #[inline]
 pub fn unsigned(text: &[u8]) -> Result<u64, Malformed> {
     str::from_utf8(text).ok().and_then(|text| text.parse().ok()).ok_or(Malformed)

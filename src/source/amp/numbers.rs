@@ -10,14 +10,8 @@ pub fn write_text(out: &mut Vec<u8>, value: impl Display) {
 /// `prefix` and two digits for each byte.
 #[inline]
 pub fn write_hex(out: &mut Vec<u8>, prefix: &[u8; 2], bytes: &[u8]) {
-    // Without a table or a branch, the loop is vectorised.
-    let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
     out.extend_from_slice(prefix);
-    let start = out.len();
-    out.resize(start + 2 * bytes.len(), 0);
-    for (pair, byte) in out[start..].as_chunks_mut().0.iter_mut().zip(bytes) {
-        *pair = [digit(byte >> 4), digit(byte & 15)];
-    }
+    crate::format::value::binary::write_hex(out, bytes);
 }
 
 pub fn write_float(out: &mut Vec<u8>, value: impl zmij::Float) {

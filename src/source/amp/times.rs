@@ -4,6 +4,8 @@ use arrow_schema::TimeUnit;
 
 use super::numbers::{apply_scale, write_text};
 use crate::format::json::write_integer;
+use crate::format::value::scalar::write_padded;
+use crate::format::value::temporal::Date;
 
 const SECONDS_PER_DAY: i64 = 86_400;
 
@@ -74,32 +76,16 @@ pub fn write_interval(out: &mut Vec<u8>, months: i32, days: i32, count: i64, uni
 
 /// Returns the era, which comes last in a cell.
 fn write_day(out: &mut Vec<u8>, epoch_days: i64) -> &'static [u8] {
-    // Years are counted from March, in cycles of 400, which puts each leap day last.
-    const EPOCH: i64 = 719_468;
+    // The calendar repeats every 400 years.
     const DAYS_PER_CYCLE: i64 = 146_097;
-    let (cycle, day) =
-        ((epoch_days + EPOCH).div_euclid(DAYS_PER_CYCLE), (epoch_days + EPOCH).rem_euclid(DAYS_PER_CYCLE));
-    let year = (day - day / 1460 + day / 36_524 - day / (DAYS_PER_CYCLE - 1)) / 365;
-    let day = day - (365 * year + year / 4 - year / 100);
-    let months = (5 * day + 2) / 153;
-    let year = cycle * 400 + year + i64::from(months >= 10);
+    let date = Date::from_epoch_days(epoch_days.rem_euclid(DAYS_PER_CYCLE) as u32);
+    let year = epoch_days.div_euclid(DAYS_PER_CYCLE) * 400 + i64::from(date.year);
     write_padded(out, (if year > 0 { year } else { 1 - year }) as u64, 4);
-    for part in [(months + 2) % 12 + 1, day - (153 * months + 2) / 5 + 1] {
+    for part in [date.month, date.day] {
         out.push(b'-');
-        write_padded(out, part as u64, 2);
+        write_padded(out, part.into(), 2);
     }
     if year > 0 { b"" } else { b" BC" }
-}
-
-#[inline]
-fn write_padded(out: &mut Vec<u8>, value: u64, width: usize) {
-    if width == 2 && value < 100 {
-        return out.extend_from_slice(&[b'0' + value as u8 / 10, b'0' + value as u8 % 10]);
-    }
-    let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(value).as_bytes();
-    out.resize(out.len() + width.saturating_sub(digits.len()), b'0');
-    out.extend_from_slice(digits);
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::wire::hex_digits;
+use crate::format::value::binary::hex_digits;
 
 /// A server's UUID, and the tag that MySQL 8.3 and later may add.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

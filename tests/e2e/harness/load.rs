@@ -25,19 +25,27 @@ impl Load {
 
     /// Writes to the ids up to `keys`.
     pub fn start(database: &Database, tables: &'static [&'static str], keys: u32) -> Self {
+        Self::of(|| {
+            let (url, mut client) = (database.url(), None::<Client>);
+            move |random| {
+                client =
+                    client.take().filter(|client| !client.is_closed()).or_else(|| Client::connect(&url, NoTls).ok());
+                let sql = transaction(random, tables, keys);
+                // A clash of keys or a deadlock is one more rollback.
+                client.as_mut().is_some_and(|client| client.batch_execute(&sql).is_ok())
+            }
+        })
+    }
+
+    /// Each call of a session tries one transaction, and says whether it committed.
+    pub fn of<S: FnMut(&mut fastrand::Rng) -> bool + Send + 'static>(session: impl Fn() -> S) -> Self {
         let (stop, commits) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicU64::new(0)));
         let writer = |seed| {
-            let (url, stop, commits, began) = (database.url(), stop.clone(), commits.clone(), Instant::now());
+            let (mut write, stop, commits, began) = (session(), stop.clone(), commits.clone(), Instant::now());
             std::thread::spawn(move || {
-                let (mut random, mut client) = (fastrand::Rng::with_seed(seed), None::<Client>);
+                let mut random = fastrand::Rng::with_seed(seed);
                 while !stop.load(Relaxed) && began.elapsed() < 4 * PATIENCE {
-                    client = client.filter(|client| !client.is_closed()).or_else(|| Client::connect(&url, NoTls).ok());
-                    let sql = transaction(&mut random, tables, keys);
-                    // A clash of keys or a deadlock is one more rollback.
-                    commits.fetch_add(
-                        client.as_mut().is_some_and(|client| client.batch_execute(&sql).is_ok()).into(),
-                        Relaxed,
-                    );
+                    commits.fetch_add(write(&mut random).into(), Relaxed);
                     // Sets the rate, leaving the other tests some processor.
                     std::thread::sleep(std::time::Duration::from_millis(3));
                 }

@@ -9,9 +9,9 @@ fn the_topics_equal_the_tables_after_kills_and_restarts_under_load() {
     for flavor in flavors() {
         let server = Mysql::start(flavor, "--max-binlog-size=64K --sync-binlog=1 --innodb-flush-log-at-trx-commit=1");
         let db =
-            Db::new(&server, &TABLES.iter().map(|table| Load::table(table, "PRIMARY KEY", 500)).collect::<String>());
+            Db::new(&server, &TABLES.iter().map(|table| load_table(table, "PRIMARY KEY", 500)).collect::<String>());
         let kafka = format!("[sinks.kafka]\ntype = 'kafka'\nbrokers = '{}'\npartitions = 3\n", KAFKA.brokers());
-        let (service, load) = (Service::new(&(db.to_file("") + &kafka)), Load::start(&db, TABLES, 600));
+        let (service, load) = (Service::new(&(db.to_file("") + &kafka)), start_load(&db, TABLES, 600));
         let mut random = fastrand::Rng::with_seed(2);
         service.spawn();
         for round in 0..8 {

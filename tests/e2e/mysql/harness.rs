@@ -1,9 +1,7 @@
 //! Shared servers, a database each, and the comparison of events with tables.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use mysql::Conn;
 use mysql::consts::ColumnType;
@@ -11,6 +9,7 @@ use mysql::prelude::Queryable;
 use serde_json::{Map, Value};
 pub use wakeline_services::{Flavor, Mysql, wait_until};
 
+use crate::harness::Load;
 use crate::harness::values::leave_out;
 pub use crate::harness::{Events, KAFKA, PATIENCE, Service, assert_contains};
 
@@ -179,55 +178,26 @@ pub fn story(events: &Events) -> Vec<String> {
     rows.map(|line| format!("{} {}", line.operation(), line.key["id"])).collect()
 }
 
-/// Seeded random writes from two sessions to tables made by [`Load::table`]. They carry on through a server's restart.
-pub struct Load {
-    stop: Arc<AtomicBool>,
-    commits: Arc<AtomicU64>,
-    writers: Vec<JoinHandle<()>>,
+pub fn load_table(name: &str, key: &str, rows: u32) -> String {
+    format!(
+        "CREATE TABLE {name} (id int {key}, n int NOT NULL, note text);
+         INSERT INTO {name} SELECT n, 0, REPEAT(HEX(n), 20) FROM {};",
+        numbers(rows)
+    )
 }
 
-impl Load {
-    pub fn table(name: &str, key: &str, rows: u32) -> String {
-        format!(
-            "CREATE TABLE {name} (id int {key}, n int NOT NULL, note text);
-             INSERT INTO {name} SELECT n, 0, REPEAT(HEX(n), 20) FROM {};",
-            numbers(rows)
-        )
-    }
-
-    pub fn start(db: &Db, tables: &'static [&'static str], keys: u32) -> Self {
-        let (stop, commits) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicU64::new(0)));
-        let writer = |seed| {
-            let (options, stop, commits, began) =
-                (db.server.as_root(&db.name), stop.clone(), commits.clone(), Instant::now());
-            std::thread::spawn(move || {
-                let (mut random, mut client) = (fastrand::Rng::with_seed(seed), None);
-                while !stop.load(Relaxed) && began.elapsed() < 4 * PATIENCE {
-                    let statements: String =
-                        (0..random.usize(1..4)).map(|_| change(&mut random, tables, keys)).collect();
-                    // After a clash of keys or a deadlock, closing the session rolls back.
-                    client = client.or_else(|| Conn::new(options.clone()).ok());
-                    client.take_if(|client| Mysql::try_on(client, &format!("BEGIN; {statements} COMMIT")).is_err());
-                    commits.fetch_add(client.is_some().into(), Relaxed);
-                    // Sets the rate, leaving the other tests some processor.
-                    std::thread::sleep(Duration::from_millis(3));
-                }
-            })
-        };
-        Self { writers: vec![writer(1), writer(2)], stop, commits }
-    }
-
-    pub fn wait_for_commits(&self, count: u64) {
-        let target = self.commits.load(Relaxed) + count;
-        wait_until("the load has committed more", PATIENCE, || (self.commits.load(Relaxed) >= target).then_some(()));
-    }
-}
-
-impl Drop for Load {
-    fn drop(&mut self) {
-        self.stop.store(true, Relaxed);
-        self.writers.drain(..).for_each(|writer| drop(writer.join()));
-    }
+/// On tables made by [`load_table`].
+pub fn start_load(db: &Db, tables: &'static [&'static str], keys: u32) -> Load {
+    Load::of(|| {
+        let (options, mut client) = (db.server.as_root(&db.name), None);
+        move |random| {
+            let statements: String = (0..random.usize(1..4)).map(|_| change(random, tables, keys)).collect();
+            // After a clash of keys or a deadlock, closing the session rolls back.
+            client = client.take().or_else(|| Conn::new(options.clone()).ok());
+            client.take_if(|client| Mysql::try_on(client, &format!("BEGIN; {statements} COMMIT")).is_err());
+            client.is_some()
+        }
+    })
 }
 
 fn change(random: &mut fastrand::Rng, tables: &[&str], keys: u32) -> String {

@@ -6,11 +6,9 @@ use super::harness::*;
 fn snapshots_under_load_converge_with_and_without_a_key() {
     const TABLES: &[&str] = &["keyed", "keyless"];
     for server in default_servers().chain(has_mysql().then(|| shared_full(Flavor::Mysql))) {
-        let db = Db::new(
-            server,
-            &(Load::table("keyed", "PRIMARY KEY", 8000) + &Load::table("keyless", ", INDEX (id)", 2000)),
-        );
-        let load = Load::start(&db, TABLES, 2000);
+        let db =
+            Db::new(server, &(load_table("keyed", "PRIMARY KEY", 8000) + &load_table("keyless", ", INDEX (id)", 2000)));
+        let load = start_load(&db, TABLES, 2000);
         load.wait_for_commits(10);
         let service = Service::start(&db.to_file(""));
         assert!(!service.events().operations().contains(&"TRUNCATE"));
@@ -62,7 +60,7 @@ fn the_server_orders_every_kind_of_key_and_a_killed_snapshot_goes_on() {
 #[test]
 fn a_snapshot_takes_no_global_lock_and_gives_way_to_an_alter() {
     for server in default_servers() {
-        let db = Db::new(server, &Load::table("acct", "PRIMARY KEY", 50));
+        let db = Db::new(server, &load_table("acct", "PRIMARY KEY", 50));
         // A global read lock would queue behind this, and every writer behind that.
         let mut long_query = db.run("BEGIN; UPDATE acct SET n = 5 WHERE id = 2");
         let service = Service::start(&db.to_file(""));

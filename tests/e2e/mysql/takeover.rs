@@ -13,7 +13,7 @@ const SIDE_TABLE: &str =
 fn take_over(options: &str) {
     // Its own, because Debezium fails on the odd names in other tests' databases.
     let server = &Mysql::start(Flavor::Mysql, options);
-    let db = Db::new(server, &Load::table("orders", "PRIMARY KEY", 200));
+    let db = Db::new(server, &load_table("orders", "PRIMARY KEY", 200));
     let builder = Debezium::for_mysql(server, &db.name, &KAFKA)
         .connector("topic.prefix", &db.name)
         .connector_lines(
@@ -22,7 +22,7 @@ fn take_over(options: &str) {
         .worker("value.converter.schemas.enable", true);
     let (files, debezium) = (builder.files(), builder.start());
     debezium.wait_until_streaming();
-    let (topic, load) = (format!("{0}.{0}.orders", db.name), Load::start(&db, &["orders"], 200));
+    let (topic, load) = (format!("{0}.{0}.orders", db.name), start_load(&db, &["orders"], 200));
     let wait_for_more = || {
         let count = KAFKA.record_count(&topic);
         wait_until("more is delivered", PATIENCE, || (KAFKA.record_count(&topic) > count + 300).then_some(()));

@@ -57,8 +57,10 @@ pub struct Occasion<'a> {
 /// What a statement did that the catalogue does not show.
 #[derive(Default)]
 pub struct Effects {
-    /// Made empty, so that the log has all their rows.
-    pub born: Vec<TableName>,
+    /// Made empty, so that the log has all its rows.
+    pub born: Option<TableName>,
+    /// It is an ALTER that neither renames the table nor refills it.
+    pub keeps_rows: bool,
     pub truncated: Option<TableName>,
     pub lost_rows: Option<TableName>,
     pub unfollowed: Option<(TableName, Unreadable)>,
@@ -197,7 +199,7 @@ impl History {
             }),
             false => Definition::parse(cursor, occasion.dialect, self.charset_of(&table.schema)),
         };
-        effects.born.extend((!is_filled_by_query(cursor)).then(|| table.clone()));
+        effects.born = (!is_filled_by_query(cursor)).then(|| table.clone());
         let definition = noted(definition, table, occasion, effects);
         self.set(table, occasion.since, Some(Entry { identity: occasion.identity, definition }));
     }
@@ -205,6 +207,7 @@ impl History {
     fn alter(&mut self, table: &TableName, rest: &[Token], occasion: &Occasion, effects: &mut Effects) {
         let (dialect, since) = (occasion.dialect, occasion.since);
         let Alteration { renamed, refills, removes_rows, truncates } = Alteration::of(Cursor(rest), dialect);
+        effects.keeps_rows = renamed.is_none() && refills.is_none();
         if let Some(old) = self.definition(table) {
             let new = alter(old, Cursor(rest), dialect, self.charset_of(&table.schema));
             if new.as_ref() != Ok(old) {

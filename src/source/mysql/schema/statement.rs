@@ -58,7 +58,8 @@ impl Statement {
             "ROLLBACK" => return Self::Rollback,
             _ => {}
         }
-        let opening: Vec<_> = tokens(text, dialect).take(WRITE_TOKENS).collect();
+        let mut unread = tokens(text, dialect).fuse();
+        let opening: Vec<_> = unread.by_ref().take(WRITE_TOKENS).collect();
         let mut cursor = without_settings(&opening);
         let xid = || text.splitn(3, ' ').nth(2).unwrap_or_default().trim().to_ascii_lowercase();
         let savepoint = |cursor: Cursor| cursor.0.last().and_then(Token::name).unwrap_or_default().to_lowercase();
@@ -70,7 +71,7 @@ impl Statement {
             _ if cursor.sees("XA COMMIT") => Self::XaCommit(xid()),
             _ if cursor.sees("XA ROLLBACK") => Self::XaRollback(xid()),
             _ if cursor.sees_any("CREATE|ALTER|DROP|RENAME|TRUNCATE") => {
-                let whole: Vec<_> = tokens(text, dialect).collect();
+                let whole: Vec<_> = opening.into_iter().chain(unread).collect();
                 let ddl = Ddl::parse(without_settings(&whole), dialect);
                 ddl.unwrap_or_else(|_| Some(Ddl::Unreadable(names_in(Cursor(&whole), dialect))))
                     .map_or(Self::Harmless, Self::Ddl)

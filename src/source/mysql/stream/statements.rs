@@ -13,7 +13,7 @@ use crate::source::mysql::binlog::event::{Circumstances, Query};
 use crate::source::mysql::mark::to_json;
 use crate::source::mysql::schema::history::{Occasion, without_secrets};
 use crate::source::mysql::schema::statement::{Ddl, Statement};
-use crate::source::mysql::schema::{Alteration, Cursor, Dialect, tokens};
+use crate::source::mysql::schema::{Dialect, tokens};
 use crate::source::mysql::wire::Garbled;
 
 const KEEP_ROW_FORMAT: &str = "Have every session keep binlog_format=ROW";
@@ -99,10 +99,7 @@ impl Interpreter {
         let definition = truncated.as_ref().and_then(|table| self.catalog.history.definition(table));
         let open = self.open.as_mut().ok_or(Garbled)?;
         open.leaves_notes = true;
-        let alteration =
-            if let Ddl::Alter { rest, .. } = ddl { Some(Alteration::of(Cursor(rest), dialect)) } else { None };
-        let keeps_rows = alteration.is_some_and(|it| it.renamed.is_none() && it.refills.is_none());
-        if let Some(born) = self.untold.as_mut().filter(|_| !keeps_rows) {
+        if let Some(born) = self.untold.as_mut().filter(|_| !effects.keeps_rows) {
             // The name may stand for other rows now.
             born.retain(|table| !subjects.contains(table));
         }

@@ -14,8 +14,10 @@ pub use charset::Charset;
 pub use logged::inflate;
 
 use super::schema::{BINARY, ColumnDefinition, Kind};
-use super::wire::{Garbled, hex_digits};
+use super::wire::Garbled;
 use crate::format::json::write_integer;
+use crate::format::value::binary::write_hex;
+use crate::format::value::scalar::write_padded;
 use crate::format::value::temporal::Date;
 
 /// The longest value that a cell takes. Bytes are written in hex, so theirs is half of it.
@@ -96,13 +98,6 @@ fn within_limit(out: &[u8], start: usize) -> Result<(), Uncarried> {
     if out.len() - start > MAX_CELL_BYTES { Err(Uncarried::TOO_LARGE) } else { Ok(()) }
 }
 
-#[inline]
-fn write_hex(out: &mut Vec<u8>, bytes: &[u8]) {
-    let start = out.len();
-    out.resize(start + 2 * bytes.len(), 0);
-    out[start..].as_chunks_mut().0.iter_mut().zip(bytes).for_each(|(place, &byte)| *place = hex_digits(byte));
-}
-
 /// A SQL float is never NaN or infinite, but a vector's can be.
 #[inline]
 fn write_float(out: &mut Vec<u8>, value: impl zmij::Float) {
@@ -111,15 +106,6 @@ fn write_float(out: &mut Vec<u8>, value: impl zmij::Float) {
         "-inf" => b"-Infinity",
         text => text.strip_suffix(".0").unwrap_or(text).as_bytes(),
     });
-}
-
-/// With leading zeros.
-#[inline]
-fn write_padded(out: &mut Vec<u8>, value: u64, digits: usize) {
-    let mut buffer = itoa::Buffer::new();
-    let text = buffer.format(value).as_bytes();
-    out.resize(out.len() + digits.saturating_sub(text.len()), b'0');
-    out.extend_from_slice(text);
 }
 
 fn write_bits(out: &mut Vec<u8>, bytes: &[u8], length: u8) {

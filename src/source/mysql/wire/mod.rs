@@ -115,13 +115,8 @@ pub fn quote_text(text: &str) -> String {
     format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
 }
 
-#[inline]
-pub fn hex_digits(byte: u8) -> [u8; 2] {
-    [byte >> 4, byte & 15].map(|digit| digit + if digit < 10 { b'0' } else { b'a' - 10 })
-}
-
 pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().copied().flat_map(hex_digits).map(char::from).collect()
+    bytes.iter().copied().flat_map(crate::format::value::binary::hex_digits).map(char::from).collect()
 }
 
 pub struct Row(pub Vec<Option<Vec<u8>>>);

@@ -48,8 +48,7 @@ impl Pool {
                 Err(fault) => faults.push(fault),
             }
         }
-        let message = faults.iter().map(Fault::to_string).collect::<Vec<_>>().join("; ");
-        Err(if faults.iter().any(Fault::is_transient) { Fault::transient(message) } else { Fault::definite(message) })
+        Err(Fault::of_all(&faults))
     }
 
     pub async fn get(self: &Arc<Self>) -> Result<Pooled, Fault> {

@@ -1,7 +1,6 @@
 //! Tries a migration on an empty temporary copy of a table, in a transaction that is never committed.
 //! The server judges the statements, so they mean here what they will mean on the day.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use wakeline_actors::Fault;
@@ -72,8 +71,7 @@ async fn describe(
     publication: &str,
     name: &TableName,
 ) -> Result<Arc<Table>, Fault> {
-    let catalog = Description::load(connection, oid, publication).await?;
-    let catalog = catalog.ok_or_else(|| Fault::definite(format!("{name} has been dropped")))?;
-    let table = catalog.relation().to_table(connection, Some(&catalog), &[], &HashMap::new()).await?;
+    let table = Description::table(connection, oid, publication).await?;
+    let table = table.ok_or_else(|| Fault::definite(format!("{name} has been dropped")))?;
     Ok(Arc::new(Table { name: name.clone(), ..Table::clone(&table) }))
 }

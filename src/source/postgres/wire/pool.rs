@@ -57,17 +57,13 @@ impl Pool {
         };
         let connection = match idle {
             Some((connection, _)) => connection,
-            None => Connection::to(&self.info, &self.host, Mode::Sql).await?,
+            None => Connection::to(&self.info, &self.host, Mode::Sql, Provider::SelfHosted).await?,
         };
         Ok(Pooled { connection: Some(connection), pool: self.clone(), permit: None })
     }
 
     pub async fn replication(&self) -> Result<Connection, Fault> {
-        Connection::to(&self.info, &self.host, Mode::Replication).await.map_err(|fault| {
-            // A login that fails cannot tell who runs the server.
-            let [usual, own] = [Provider::SelfHosted, self.provider].map(|who| who.allow_replication(&self.info.user));
-            Fault { message: fault.message.replace(&usual, &own), ..fault }
-        })
+        Connection::to(&self.info, &self.host, Mode::Replication, self.provider).await
     }
 }
 

@@ -50,7 +50,8 @@ impl Connection {
     pub async fn to_any(info: &ConnInfo, mode: Mode) -> Result<(Self, Host), Fault> {
         let (mut faults, mut fallback) = (Vec::new(), None);
         for host in &info.hosts {
-            match Self::to(info, host, mode).await {
+            // A login that fails cannot tell who runs the server.
+            match Self::to(info, host, mode, Provider::SelfHosted).await {
                 Ok(connection) => match (info.target, connection.is_standby) {
                     (Target::PreferStandby, false) => fallback = fallback.or(Some((connection, host.clone()))),
                     (Target::Primary, true) => {
@@ -62,15 +63,10 @@ impl Connection {
                 Err(fault) => faults.push(fault),
             }
         }
-        let message = faults.iter().map(Fault::to_string).collect::<Vec<_>>().join("; ");
-        fallback.ok_or(if faults.iter().any(Fault::is_transient) {
-            Fault::transient(message)
-        } else {
-            Fault::definite(message)
-        })
+        fallback.ok_or_else(|| Fault::of_all(&faults))
     }
 
-    pub async fn to(info: &ConnInfo, host: &Host, mode: Mode) -> Result<Self, Fault> {
+    pub async fn to(info: &ConnInfo, host: &Host, mode: Mode, provider: Provider) -> Result<Self, Fault> {
         let fresh;
         let info = match &info.password_command {
             Some(command) => {
@@ -97,11 +93,12 @@ impl Connection {
         };
         let timed_out = |_| Err(Error::Broken(format!("no answer within {:?}", info.connect_timeout)));
         let outcome = tokio::time::timeout(info.connect_timeout, attempts).await.unwrap_or_else(timed_out);
-        outcome.map_err(|error| explain(info, error).context(format!("cannot connect to PostgreSQL at {host}")))
+        outcome
+            .map_err(|error| explain(info, provider, error).context(format!("cannot connect to PostgreSQL at {host}")))
     }
 }
 
-fn explain(info: &ConnInfo, error: Error) -> Fault {
+fn explain(info: &ConnInfo, provider: Provider, error: Error) -> Fault {
     let role = quote_name(&info.user);
     match &error {
         Error::Server { code, .. } => match code.as_str() {
@@ -120,7 +117,7 @@ fn explain(info: &ConnInfo, error: Error) -> Fault {
             code::UNKNOWN_DATABASE => Fault::definite(format!("{error}. Correct the database in the source's `url`")),
             code::INSUFFICIENT_PRIVILEGE => Fault::definite(format!(
                 "{error}. Run: {} GRANT CONNECT ON DATABASE {} TO {role};",
-                Provider::SelfHosted.allow_replication(&info.user),
+                provider.allow_replication(&info.user),
                 quote_name(&info.database)
             )),
             code::TOO_MANY_CONNECTIONS => {
