@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::Instant;
+
+use tokio::time::Instant;
 
 use crate::Fault;
 use crate::chain::Chain;

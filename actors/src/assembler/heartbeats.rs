@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+
+use tokio::time::Instant;
 
 use crate::chain::Chain;
 use crate::model::{Batch, Operation, Table, now_us};

@@ -15,7 +15,9 @@ mod windows;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 pub(crate) use windows::{Attempt, Step};
 

@@ -17,7 +17,9 @@ mod task;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 pub use holds::Release;
 pub(crate) use spool::{Queue, Spool};

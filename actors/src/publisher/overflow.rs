@@ -1,7 +1,8 @@
 //! When a Publisher gives up waiting for its sink, and moves its work to the spool.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+
+use tokio::time::Instant;
 
 use super::spool::Edit;
 use super::task::Task;

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::Job;
 use super::run::Run;
@@ -70,7 +72,7 @@ impl<'a> Chunks<'a> {
             let _thread = desk.threads.acquire().await;
             // Both waits come before the chunk opens, so that they hold no lock.
             let next_read = *desk.next_read.lock();
-            tokio::time::sleep_until(next_read.into()).await;
+            tokio::time::sleep_until(next_read).await;
             run.chain().snapshot_credits.room().await;
             let Some((number, part, units)) = self.claim() else { break };
             let began = Instant::now();

@@ -7,10 +7,10 @@ mod run;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::{RwLock, Semaphore};
+use tokio::time::Instant;
 
 pub(crate) use job::Job;
 
