@@ -1,6 +1,6 @@
 //! One generation of a source's actors: what they share, and how they are started.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -12,18 +12,19 @@ use crate::assembler::{self, Assembler};
 use crate::connector::{self, Connector};
 use crate::credits::Credits;
 use crate::ledger::{Cursor, Ledger};
+use crate::mirror::{self, Marks, Mirror, Recalled};
 use crate::model::TableName;
 use crate::publisher::Spool;
 use crate::recovery::{self, Begin, Decision, Owner};
 use crate::runtime::{ActorKind, Address, Mailbox, Scope};
-use crate::sink::{Connection, ConsumerLag};
+use crate::sink::{Connection, ConsumerLag, Transactions};
 use crate::snapshotter::{self, Snapshotter};
 use crate::source::{Resume, Tables};
 use crate::status::{Live, SinkReport};
 use crate::store::{Key, Store};
 use crate::supervisor::Generation;
 use crate::watch::{self, Meter, Recent, Stopwatch};
-use crate::{Fault, GapPolicy, SinkSpec, SourceSpec, Tunable, registry, roster, shaping};
+use crate::{Fault, FaultKind, GapPolicy, SinkSpec, SourceSpec, Tunable, checkpoint, registry, roster, shaping};
 
 const DISK_PROBLEM: &str = "state folder";
 
@@ -74,6 +75,8 @@ pub(crate) struct Lasting {
     pub paused: AtomicBool,
     /// By sink, whether it is held back for its consumers.
     pub consumers_lag: Mutex<HashMap<String, bool>>,
+    /// The exactly-once sinks whose last transaction was abandoned.
+    pub spools_first: Mutex<HashSet<String>>,
     pub meter: Mutex<Meter>,
     pub recent: Recent,
     pub cleared: shaping::Cleared,
@@ -91,6 +94,7 @@ pub(crate) struct Chain {
     pub live: Live,
     pub tables: Arc<dyn Tables>,
     pub sinks: Vec<SinkState>,
+    pub checkpoint: tokio::sync::Mutex<checkpoint::Stored>,
     /// The log's end when this generation connected.
     pub log_end_at_start: u64,
     pub log_credits: Arc<Credits>,
@@ -106,6 +110,11 @@ pub(crate) struct SinkState {
     pub connection: Arc<dyn Connection>,
     pub ledger: Ledger,
     pub spool: Spool,
+    pub marks: Marks,
+    /// Until its Publisher takes it.
+    pub mirror: Mutex<Option<Mirror>>,
+    /// Its last commit needs the log from here on.
+    pub ceiling: AtomicU64,
     /// For encoded records that the sink has not acknowledged.
     pub window: Arc<Credits>,
     /// For batches read back from the spool.
@@ -127,11 +136,18 @@ pub(crate) struct SinkState {
 }
 
 impl SinkState {
-    async fn open(slot: &Slot, store: &Store, scope: &Scope, sink: &SinkSpec, cursor: Cursor) -> Result<Self, Fault> {
-        let connection = sink.sink.connection();
-        let closing = connection.clone();
-        scope.on_close(move || closing.close());
+    async fn open(
+        slot: &Slot,
+        store: &Store,
+        sink: &SinkSpec,
+        connection: Arc<dyn Connection>,
+        cursor: Cursor,
+    ) -> Result<Self, Fault> {
+        let marks = Marks::key(&slot.name, &sink.name);
         Ok(Self {
+            marks: store.run(move |store| store.get(&marks)).await?.unwrap_or_default(),
+            mirror: Mutex::default(),
+            ceiling: AtomicU64::new(if connection.transactions().is_some() { 0 } else { u64::MAX }),
             connection,
             ledger: Ledger::new(cursor),
             spool: Spool::open(store, &slot.name, sink, cursor).await?,
@@ -148,6 +164,10 @@ impl SinkState {
             consumers_lag: AtomicBool::new(slot.lasting.consumers_lag.lock().get(&sink.name) == Some(&true)),
             topic_owners: Mutex::default(),
         })
+    }
+
+    pub fn transactions(&self) -> &dyn Transactions {
+        self.connection.transactions().expect("the sink is exactly-once")
     }
 }
 
@@ -178,6 +198,29 @@ impl Chain {
     pub fn retains_too_much(&self) -> bool {
         let retained = self.live.lock().gauge.retained_bytes;
         retained > self.max_retained_log()
+    }
+
+    pub fn spool_floors(&self) -> Vec<u64> {
+        self.sinks.iter().flat_map(|sink| sink.spool.floors()).collect()
+    }
+
+    /// Why the table may not go to this topic, if it belongs to another.
+    pub fn claim_topic(&self, sink: usize, topic: &str, table: &TableName) -> Option<String> {
+        let (spec, mut owners) = (&self.spec.sinks[sink].sink, self.sinks[sink].topic_owners.lock());
+        match owners.get(topic) {
+            Some(owner) if owner == table => None,
+            Some(owner) if spec.orders_by_topic() => {
+                Some(format!("its topic {topic} belongs to the table {owner}. Give it another in `topics`"))
+            }
+            Some(owner) => spec.refuses_sharing(owner, table),
+            None if spec.orders_by_topic() => owners.insert(topic.to_owned(), table.clone()).and(None),
+            None => None,
+        }
+    }
+
+    /// Ends the generation. Whatever the cause, the next one may fare better, or spools.
+    pub fn broken_transaction(&self, sink: usize, cause: &Fault) -> Fault {
+        Fault::transient(format!("a transaction of sink {} failed: {cause}", self.spec.sinks[sink].name))
     }
 
     /// Raises a problem with part of a sink, unless the whole sink is unreachable, which says it all.
@@ -236,20 +279,29 @@ async fn start(
         chain.inspect(|chain| *chain.lasting.last_sinks.lock() = crate::engine::parting_report(chain));
     });
     store.wait_for_revoked().await?;
-    let enrolled = spec.clone();
+    let connections: Vec<_> = spec.sinks.iter().map(|sink| sink.sink.connection()).collect();
+    connections.iter().cloned().for_each(|connection| scope.on_close(move || connection.close()));
+    let Recalled { mirrors, last_id, silence } = mirror::recall(&store, spec, &connections).await?;
+    let (enrolled, paused) = (spec.clone(), Key::paused(&spec.name));
+    if spec.sinks.iter().any(|sink| sink.sink.exactly_once().is_some()) {
+        slot.lasting.paused.store(store.run(move |store| store.get(&paused)).await? == Some(true), SeqCst);
+    }
     let orphans =
         store.run(move |store| roster::update(store, &enrolled).and(roster::orphans(store, &enrolled))).await?;
 
     let owner = Owner { spec: spec.clone(), generation: generation.number };
     let stored = shared.coordinator.ask(|reply| recovery::Message::Resume(owner.clone(), reply)).await??;
     let decision = slot.decision.lock().or(Decision::by_policy(spec.tuning().on_gap));
+    // What looks like a gap may be a store that is behind the sink which has not answered.
+    let decision = decision.filter(|_| silence.is_none());
     let may_snapshot =
         spec.initial_snapshot || decision.is_some_and(|decision| decision.action == GapPolicy::Resnapshot);
     // It would stay open for as long as the pause lasts.
     let wants_seam = may_snapshot && !slot.lasting.paused.load(SeqCst);
     let notebook = Some(crate::source::Notebook::new(&store, &spec.name));
-    let resume = Resume { past_gap: decision.map(|decision| decision.from), wants_seam, notebook, ..stored };
-    let mut session = spec.source.connect(resume).await?;
+    let (past_gap, evicts) = (decision.map(|decision| decision.from), spec.lease.is_some());
+    let connected = spec.source.connect(Resume { past_gap, wants_seam, evicts, notebook, ..stored }).await;
+    let mut session = connected.map_err(|fault| silence.filter(|_| fault.kind == FaultKind::Gap).unwrap_or(fault))?;
 
     shaping::begin(&store, spec, &session).await?;
 
@@ -260,8 +312,11 @@ async fn start(
     *slot.decision.lock() = None;
 
     let mut sinks = Vec::new();
-    for (sink, &cursor) in spec.sinks.iter().zip(&cursors) {
-        sinks.push(SinkState::open(&slot, &store, scope, sink, cursor).await?);
+    for (((sink, &cursor), connection), mirror) in spec.sinks.iter().zip(&cursors).zip(connections).zip(mirrors) {
+        sinks.push(SinkState {
+            mirror: mirror.into(),
+            ..SinkState::open(&slot, &store, sink, connection, cursor).await?
+        });
     }
     let assembler = Mailbox::new(scope, ActorKind::TransactionAssembler, &spec.name);
     let snapshotter = Mailbox::new(scope, ActorKind::Snapshotter, &spec.name);
@@ -275,6 +330,7 @@ async fn start(
         live: Live::new(&spec.name),
         tables: session.tables,
         sinks,
+        checkpoint: checkpoint::Stored::new(session.confirmed, last_id).into(),
         log_end_at_start: session.log_end,
         log_credits: Arc::default(),
         replay_credits: Arc::default(),

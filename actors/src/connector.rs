@@ -20,7 +20,7 @@ const GAUGE_INTERVAL: Duration = Duration::from_secs(1);
 const SURVEY_INTERVAL: Duration = Duration::from_secs(3);
 
 pub(crate) enum Message {
-    Confirm(u64, Reply<()>),
+    Confirm(u64),
     StopReading,
     Finish(Reply<()>),
 }
@@ -47,10 +47,9 @@ impl Role for Connector {
 
     async fn handle(&mut self, message: Message) -> Result<(), Fault> {
         match message {
-            Message::Confirm(position, reply) => {
+            Message::Confirm(position) => {
                 self.link.confirm(position).await?;
                 self.chain.live.lock().confirmed = position;
-                let _ = reply.send(());
             }
             Message::Finish(reply) => {
                 self.link.finish().await;

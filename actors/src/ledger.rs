@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::model::Position;
-use crate::store::Writes;
+use crate::store::{Key, Kind, Writes};
 
 /// Everything before it is delivered or spooled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,7 @@ pub(crate) struct Cursor {
     pub sequence: u64,
 }
 
+#[derive(Clone)]
 struct Entry {
     unfinished: usize,
     through: Position,
@@ -28,23 +29,37 @@ struct Entry {
     bookmark: Option<Arc<str>>,
 }
 
-struct State {
-    cursor: Cursor,
-    entries: VecDeque<Entry>,
-    /// Of the entries passed since the last checkpoint.
+/// A cursor, and what is to be stored with it.
+#[derive(Default)]
+pub(crate) struct Progress {
+    pub cursor: Cursor,
     writes: Writes,
     bookmark: Option<Arc<str>>,
 }
 
-impl State {
-    fn advance(&mut self) {
-        while let Some(entry) = self.entries.pop_front_if(|entry| entry.unfinished == 0) {
-            self.cursor.position = self.cursor.position.max(entry.through);
-            self.cursor.sequence += 1;
-            self.writes.append(entry.writes);
-            self.bookmark = entry.bookmark.or(self.bookmark.take());
-        }
+impl Progress {
+    fn pass(&mut self, entry: Entry) {
+        self.cursor.position = self.cursor.position.max(entry.through);
+        self.cursor.sequence += 1;
+        self.writes.append(entry.writes);
+        self.bookmark = entry.bookmark.or(self.bookmark.take());
     }
+
+    pub fn is_bare(&self) -> bool {
+        self.writes.is_empty() && self.bookmark.is_none()
+    }
+
+    pub fn record(self, source: &str, sink: &str, writes: &mut Writes) {
+        writes.append(self.writes);
+        self.bookmark.inspect(|bookmark| writes.put(Key::new(source, Kind::Bookmark).text(sink), bookmark));
+        writes.put(Key::new(source, Kind::Cursor).text(sink), &self.cursor);
+    }
+}
+
+struct State {
+    /// Since the last checkpoint.
+    passed: Progress,
+    entries: VecDeque<Entry>,
 }
 
 #[derive(Clone)]
@@ -52,12 +67,8 @@ pub(crate) struct Ledger(Arc<Mutex<State>>);
 
 impl Ledger {
     pub fn new(cursor: Cursor) -> Self {
-        Self(Arc::new(Mutex::new(State {
-            cursor,
-            entries: VecDeque::new(),
-            writes: Writes::default(),
-            bookmark: None,
-        })))
+        let passed = Progress { cursor, ..Progress::default() };
+        Self(Arc::new(Mutex::new(State { passed, entries: VecDeque::new() })))
     }
 
     /// Enters a batch that was split among `parts` Publishers, and returns its sequence number.
@@ -70,7 +81,7 @@ impl Ledger {
             writes: Writes::default(),
             bookmark: None,
         });
-        state.cursor.sequence + state.entries.len() as u64 - 1
+        state.passed.cursor.sequence + state.entries.len() as u64 - 1
     }
 
     /// Moves the cursor to `through`, and stores `writes`, once all that was entered so far is done.
@@ -78,7 +89,7 @@ impl Ledger {
         let state = &mut *self.0.lock();
         let (position, pending) = match state.entries.back_mut() {
             Some(last) => (&mut last.through, &mut last.writes),
-            None => (&mut state.cursor.position, &mut state.writes),
+            None => (&mut state.passed.cursor.position, &mut state.passed.writes),
         };
         *position = through.max(*position);
         pending.append(writes);
@@ -87,20 +98,20 @@ impl Ledger {
     /// Has it stored with the cursor, in place of earlier ones, once all that was entered so far is done.
     pub fn bookmark(&self, text: &Arc<str>) {
         let state = &mut *self.0.lock();
-        *state.entries.back_mut().map_or(&mut state.bookmark, |last| &mut last.bookmark) = Some(text.clone());
+        *state.entries.back_mut().map_or(&mut state.passed.bookmark, |last| &mut last.bookmark) = Some(text.clone());
     }
 
     pub fn ticket(&self, sequence: u64) -> Ticket {
         Ticket { ledger: self.clone(), sequence }
     }
 
-    pub fn checkpoint(&self) -> (Cursor, Writes, Option<Arc<str>>) {
-        let mut state = self.0.lock();
-        (state.cursor, std::mem::take(&mut state.writes), state.bookmark.take())
+    pub fn checkpoint(&self) -> Progress {
+        let passed = &mut self.0.lock().passed;
+        std::mem::replace(passed, Progress { cursor: passed.cursor, ..Progress::default() })
     }
 
     pub fn position(&self) -> Position {
-        self.0.lock().cursor.position
+        self.0.lock().passed.cursor.position
     }
 
     pub fn is_drained(&self) -> bool {
@@ -124,10 +135,24 @@ pub(crate) struct Ticket {
 
 impl Ticket {
     pub fn finish(self) {
-        let mut state = self.ledger.0.lock();
-        let index = (self.sequence - state.cursor.sequence) as usize;
-        state.entries[index].unfinished -= 1;
-        state.advance();
+        let State { passed, entries } = &mut *self.ledger.0.lock();
+        entries[(self.sequence - passed.cursor.sequence) as usize].unfinished -= 1;
+        while let Some(entry) = entries.pop_front_if(|entry| entry.unfinished == 0) {
+            passed.pass(entry);
+        }
+    }
+
+    /// What finishing this ticket and all before it would pass.
+    pub fn preview(&self) -> Progress {
+        let State { passed, entries } = &*self.ledger.0.lock();
+        let mut progress = Progress { cursor: passed.cursor, ..Progress::default() };
+        for entry in entries {
+            if entry.unfinished > 0 && progress.cursor.sequence > self.sequence {
+                break;
+            }
+            progress.pass(entry.clone());
+        }
+        progress
     }
 }
 
@@ -151,7 +176,7 @@ mod tests {
             while let Some((_, ticket)) = tickets.pop() {
                 ticket.finish();
                 let expected = tickets.iter().map(|(commit, _)| commit - 1).min().unwrap_or(99);
-                assert_eq!(ledger.checkpoint().0.position.commit, expected);
+                assert_eq!(ledger.checkpoint().cursor.position.commit, expected);
             }
         }
     }

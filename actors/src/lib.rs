@@ -3,12 +3,14 @@
 
 mod assembler;
 mod chain;
+mod checkpoint;
 mod connector;
 mod credits;
 mod engine;
 mod fault;
 pub mod format;
 mod ledger;
+mod mirror;
 pub mod model;
 mod notebook;
 mod publisher;
@@ -32,7 +34,8 @@ pub use fault::{Fault, FaultKind};
 pub use publisher::Release;
 pub use registry::{ChangeKind, ColumnChange, Compatibility, JudgedChange, OnIncompatible, Verdict, Version};
 pub use spec::{
-    Backpressure, Extras, GapPolicy, LagLimit, SinkSpec, SinkTuning, SourceSpec, SupervisionSpec, Tunable, Tuning,
+    Backpressure, Extras, GapPolicy, LagLimit, Lease, SinkSpec, SinkTuning, SourceSpec, SupervisionSpec, Tunable,
+    Tuning,
 };
 pub use store::{Store, StoreLimits};
 pub use witness::Witness;

@@ -49,6 +49,12 @@ impl Notebook {
         self.store.run(move |store| store.batch(&key)).await
     }
 
+    /// Batches stay behind when the values move to another node, or outlast the state folder.
+    pub async fn has_batch(&self, path: &[&str]) -> Result<bool, Fault> {
+        let key = self.key(path);
+        self.store.run(move |store| store.has_batch(&key)).await
+    }
+
     /// Why no more batches may be written, if the disk is nearly full.
     pub fn lacks_room(&self) -> Option<Fault> {
         self.store.lacks_room()

@@ -1,6 +1,8 @@
 //! Where records go.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
@@ -8,9 +10,21 @@ use crate::Fault;
 use crate::format::{Record, Records, Undeliverable};
 use crate::model::TableName;
 
+pub(crate) const USUAL_APPETITE: usize = 4 << 20;
+
 pub trait Sink: Send + Sync {
-    /// True if each topic is ordered on its own and gets its own Publisher; false if the sink needs one total order.
+    /// True if each topic is ordered on its own and belongs to one table; false if the sink needs one total order.
     fn orders_by_topic(&self) -> bool;
+
+    /// Whether each topic has an outlet of its own.
+    fn has_topics(&self) -> bool {
+        self.orders_by_topic()
+    }
+
+    /// Set if its connections have [`Connection::transactions`].
+    fn exactly_once(&self) -> Option<ExactlyOnce> {
+        None
+    }
 
     /// Why the table may not go to the topic of an older one, in a sink that has one total order.
     fn refuses_sharing(&self, _owner: &TableName, _table: &TableName) -> Option<String> {
@@ -26,7 +40,7 @@ pub trait Connection: Send + Sync {
     /// Whether the sink can be reached. Asked every few seconds, so that health is true while nothing flows.
     async fn probe(&self) -> Result<(), Fault>;
 
-    /// Prepares for one Publisher, which gives its topic if the sink orders by topic. Called again after any failure.
+    /// Prepares for one topic, or for all in a sink without [`Sink::has_topics`]. Called again after any failure.
     async fn open(&self, topic: Option<&str>) -> Result<Box<dyn Outlet>, Fault>;
 
     /// How far these groups of consumers are behind, in each partition of these topics that they read.
@@ -37,9 +51,46 @@ pub trait Connection: Send + Sync {
     /// Called first. Only a sink that can lose what it has acknowledged has a use for it.
     fn keep_witness(&self, _witness: crate::Witness) {}
 
+    fn transactions(&self) -> Option<&dyn Transactions> {
+        None
+    }
+
     /// Ends the generation. Whatever has not left yet never does, so it cannot land behind the next one's records.
     /// Called from another thread, and must not block.
     fn close(&self);
+}
+
+#[derive(Clone, Debug)]
+pub struct ExactlyOnce {
+    /// Where it keeps its state, for messages.
+    pub place: String,
+    /// A source transaction is split over several of the sink's once its records pass this size,
+    pub max_bytes: usize,
+    /// or have taken this long to send.
+    pub max_time: Duration,
+}
+
+/// Texts by name, which mean nothing to the sink.
+pub type KeptState = BTreeMap<String, String>;
+/// `None` removes a name.
+pub type KeptChanges = Vec<(String, Option<String>)>;
+
+/// What a connection's outlets send is acknowledged as usual, but counts only once it is committed, all or nothing.
+/// The calls come one at a time, and only while all that was sent is acknowledged.
+#[async_trait]
+pub trait Transactions: Send + Sync {
+    /// Comes before any sending, and again until it succeeds. Keeps all earlier connections from committing, discards
+    /// what they left uncommitted, and returns the state as of the last commit. Fails within seconds if it cannot.
+    async fn recall(&self) -> Result<KeptState, Fault>;
+
+    /// Adds changes of the state to the open transaction. Returns once only the commit is left to do.
+    async fn stage(&self, changes: KeptChanges) -> Result<(), Fault>;
+
+    /// Opens the next transaction too. After a fault it is not known whether this one counts.
+    async fn commit(&self) -> Result<(), Fault>;
+
+    /// Nothing is sent after it.
+    async fn abort(&self) -> Result<(), Fault>;
 }
 
 #[derive(Clone, Debug, serde::Serialize, utoipa::ToSchema)]
@@ -65,7 +116,7 @@ pub trait Outlet: Send {
 
     /// How many unsettled bytes keep it busy. More would only take up memory.
     fn appetite(&self) -> usize {
-        4 << 20
+        USUAL_APPETITE
     }
 
     /// Takes the records without blocking, and settles the receipt once all are durable or one has failed.

@@ -62,6 +62,8 @@ pub struct Resume {
     pub wants_seam: bool,
     /// The last [`LogItem::Bookmark`] that each sink has passed, also of sinks that have left the config.
     pub bookmarks: Vec<String>,
+    /// Whoever else reads the log under this source's name has been fenced, and is to be ended.
+    pub evicts: bool,
     /// Always there when the engine connects.
     pub notebook: Option<Notebook>,
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
+use crate::Fault;
 use crate::format::{Format, Registrar};
 use crate::model::{Operation, TableName};
 use crate::registry::{Compatibility, OnIncompatible};
@@ -34,7 +35,16 @@ pub struct SourceSpec {
     pub skip_operations: Vec<Operation>,
     /// Its sinks' formats apply it. The engine only guards it.
     pub shaping: Option<Arc<dyn Shaping>>,
+    /// Set where other nodes may run it too.
+    pub lease: Option<Arc<dyn Lease>>,
     pub tuning: Tunable<Tuning>,
+}
+
+/// A node's right to run a source. It only keeps nodes out of each other's way: the sinks' fences keep the data right.
+#[async_trait::async_trait]
+pub trait Lease: Send + Sync {
+    /// Fails unless the right still stands. Asked before each generation fences its predecessor.
+    async fn confirm(&self) -> Result<(), Fault>;
 }
 
 impl SourceSpec {
@@ -120,6 +130,13 @@ pub struct SinkSpec {
     pub registrar: Option<Arc<dyn Registrar>>,
     pub topic: TopicNamer,
     pub extras: Extras,
+}
+
+impl SinkSpec {
+    /// One transaction spans all of an exactly-once sink's topics, so they share a Publisher.
+    pub(crate) fn has_publisher_per_topic(&self) -> bool {
+        self.sink.orders_by_topic() && self.sink.exactly_once().is_none()
+    }
 }
 
 /// What a sink is sent only if it asks.

@@ -1,6 +1,7 @@
 //! `wakeline drop`
 
-use wakeline_actors::Store;
+use wakeline_actors::sink::Sink;
+use wakeline_actors::{Fault, Store};
 
 use super::{Failure, terminal};
 use crate::config::Config;
@@ -26,12 +27,20 @@ pub async fn drop(config: &Config, name: &str, sink: Option<&str>, confirmed: bo
     if store.as_ref().map(|store| store.memo(name)).transpose()?.flatten().is_some() {
         doomed.push(format!("its positions, and any changes in its spool, in {}", config.state_dir.display()));
     }
+    let mut keepers = Vec::new();
+    for sink in source.sinks.iter().map(|sink| sink.spec(source).sink) {
+        doomed.extend(sink.exactly_once().map(|settings| format!("any state in {}", settings.place)));
+        keepers.push(sink);
+    }
     if doomed.is_empty() {
         terminal::say(&format!("Nothing is left of {name}."));
         return Ok(());
     }
     confirm(&doomed, name, confirmed)?;
     let left_for_owner = source.upstream.remove_leftovers().await?;
+    for sink in keepers {
+        forget_state(&*sink).await?;
+    }
     if let Some(store) = &store {
         store.forget(name)?;
         source.upstream.claim().map(|claim| Claims::load(store)?.forget(&claim.place)).transpose()?;
@@ -41,6 +50,15 @@ pub async fn drop(config: &Config, name: &str, sink: Option<&str>, confirmed: bo
         None => "Removed.".into(),
     });
     Ok(())
+}
+
+/// Or the next start would take it for the source's.
+async fn forget_state(sink: &dyn Sink) -> Result<(), Fault> {
+    let connection = sink.connection();
+    let Some(transactions) = connection.transactions() else { return Ok(()) };
+    let names = transactions.recall().await?.into_keys();
+    transactions.stage(names.map(|name| (name, None)).collect()).await?;
+    transactions.commit().await
 }
 
 fn confirm(doomed: &[String], name: &str, confirmed: bool) -> Result<(), Failure> {

@@ -25,6 +25,10 @@ impl Permit {
         self.closed.store(true, SeqCst);
     }
 
+    pub fn is_live(&self) -> bool {
+        !self.closed.load(SeqCst) && !self.failed.load(SeqCst)
+    }
+
     pub fn job(&self, records: Records, receipt: Receipt) -> Job {
         Job { records, receipt, permit: self.clone() }
     }
@@ -39,7 +43,7 @@ pub struct Job {
 
 impl Job {
     pub fn is_live(&self) -> bool {
-        !self.permit.closed.load(SeqCst) && !self.permit.failed.load(SeqCst)
+        self.permit.is_live()
     }
 
     pub fn settle(self, outcome: Result<(), Fault>) {

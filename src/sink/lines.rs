@@ -3,11 +3,13 @@
 //! The thread outlives the generations, so the last write of one is over before the next one's first begins.
 
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::sync::oneshot;
 use wakeline_actors::Fault;
 use wakeline_actors::format::Records;
-use wakeline_actors::sink::{Connection, Outlet, Receipt, Sink};
+use wakeline_actors::sink::{Connection, ExactlyOnce, KeptChanges, KeptState, Outlet, Receipt, Sink, Transactions};
 
 use super::job::{Job, Permit};
 
@@ -22,65 +24,120 @@ pub trait Target: Send + 'static {
     fn sync(&mut self) -> Result<(), Fault>;
 }
 
-#[derive(Clone)]
-pub struct Lines {
-    jobs: mpsc::Sender<Job>,
+/// A target that keeps only what is committed. See [`Transactions`].
+pub trait Committing: Target {
+    fn recall(&mut self) -> Result<KeptState, Fault>;
+
+    fn stage(&mut self, changes: KeptChanges);
+
+    fn commit(&mut self) -> Result<(), Fault>;
+}
+
+enum Order<T> {
+    Write(Job),
+    Call(Box<dyn FnOnce(&mut T) + Send>),
+}
+
+pub struct Lines<T> {
+    orders: mpsc::Sender<Order<T>>,
     permit: Permit,
+    exactly_once: Option<(ExactlyOnce, AsTransactions<T>)>,
 }
 
-impl Lines {
-    pub fn new(target: impl Target) -> Self {
-        let (jobs, queue) = mpsc::channel();
-        std::thread::spawn(move || write_all(target, &queue));
-        Self { jobs, permit: Permit::default() }
+type AsTransactions<T> = fn(&Lines<T>) -> &dyn Transactions;
+
+impl<T: Target> Lines<T> {
+    pub fn new(target: T) -> Self {
+        let (orders, queue) = mpsc::channel();
+        std::thread::spawn(move || serve(target, &queue));
+        Self { orders, permit: Permit::default(), exactly_once: None }
+    }
+
+    fn with(&self, permit: Permit) -> Self {
+        Self { orders: self.orders.clone(), permit, exactly_once: self.exactly_once.clone() }
+    }
+
+    /// Runs on the thread, after all that was sent so far.
+    async fn call<R: Send + 'static>(
+        &self,
+        call: impl FnOnce(&mut T) -> Result<R, Fault> + Send + 'static,
+    ) -> Result<R, Fault> {
+        let ((answer, outcome), permit) = (oneshot::channel(), self.permit.clone());
+        let call = move |target: &mut T| drop(permit.is_live().then(|| answer.send(call(target))));
+        let _ = self.orders.send(Order::Call(Box::new(call)));
+        outcome.await.unwrap_or_else(|_| Err(Fault::transient("the sink is closed")))
     }
 }
 
-fn write_all<T: Target>(mut target: T, queue: &mpsc::Receiver<Job>) {
-    let mut lines = Vec::new();
+impl<T: Committing> Lines<T> {
+    pub fn with_transactions(self, settings: Option<ExactlyOnce>) -> Self {
+        Self { exactly_once: settings.map(|settings| (settings, (|lines| lines) as AsTransactions<T>)), ..self }
+    }
+}
+
+fn serve<T: Target>(mut target: T, queue: &mpsc::Receiver<Order<T>>) {
+    let (mut lines, mut jobs) = (Vec::new(), Vec::new());
     while let Ok(first) = queue.recv() {
-        let jobs: Vec<_> = [first].into_iter().chain(queue.try_iter()).filter(Job::is_live).collect();
-        let mut write = || {
-            target.prepare()?;
-            for job in jobs.iter().filter(|job| !job.records.records.is_empty()) {
-                lines.clear();
-                T::render(&job.records, &mut lines);
-                target.write(&lines)?;
+        for order in [first].into_iter().chain(queue.try_iter()) {
+            match order {
+                Order::Write(job) => jobs.push(job),
+                Order::Call(call) => {
+                    write_all(&mut target, &mut jobs, &mut lines);
+                    call(&mut target);
+                }
             }
-            if jobs.iter().all(|job| job.records.records.is_empty()) { Ok(()) } else { target.sync() }
-        };
-        let outcome = write();
-        lines.clear();
-        lines.shrink_to(1 << 20);
-        jobs.into_iter().for_each(|job| job.settle(outcome.clone()));
+        }
+        write_all(&mut target, &mut jobs, &mut lines);
     }
 }
 
-impl Sink for Lines {
+fn write_all<T: Target>(target: &mut T, jobs: &mut Vec<Job>, lines: &mut Vec<u8>) {
+    jobs.retain(Job::is_live);
+    if jobs.is_empty() {
+        return;
+    }
+    let mut write = || {
+        target.prepare()?;
+        for job in jobs.iter() {
+            lines.clear();
+            T::render(&job.records, lines);
+            target.write(lines)?;
+        }
+        target.sync()
+    };
+    let outcome = write();
+    lines.clear();
+    lines.shrink_to(1 << 20);
+    jobs.drain(..).for_each(|job| job.settle(outcome.clone()));
+}
+
+impl<T: Target> Sink for Lines<T> {
     fn orders_by_topic(&self) -> bool {
         false
     }
 
+    fn exactly_once(&self) -> Option<ExactlyOnce> {
+        self.exactly_once.as_ref().map(|(settings, _)| settings.clone())
+    }
+
     fn connection(&self) -> Arc<dyn Connection> {
-        Arc::new(Self { permit: Permit::default(), ..self.clone() })
+        Arc::new(self.with(Permit::default()))
     }
 }
 
 #[async_trait]
-impl Connection for Lines {
+impl<T: Target> Connection for Lines<T> {
     async fn probe(&self) -> Result<(), Fault> {
-        let (answer, outcome) = tokio::sync::oneshot::channel();
-        self.open(None).await?.send(Records::default(), Receipt::new(|outcome| drop(answer.send(outcome))));
         // A slow reader is not a fault. The Publisher reports it if it lasts.
-        tokio::time::timeout(std::time::Duration::from_secs(1), outcome)
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .unwrap_or(Ok(()))
+        tokio::time::timeout(Duration::from_secs(1), self.call(T::prepare)).await.unwrap_or(Ok(()))
     }
 
     async fn open(&self, _topic: Option<&str>) -> Result<Box<dyn Outlet>, Fault> {
-        Ok(Box::new(Self { permit: self.permit.for_new_outlet(), ..self.clone() }))
+        Ok(Box::new(self.with(self.permit.for_new_outlet())))
+    }
+
+    fn transactions(&self) -> Option<&dyn Transactions> {
+        self.exactly_once.as_ref().map(|(_, as_transactions)| as_transactions(self))
     }
 
     fn close(&self) {
@@ -88,10 +145,33 @@ impl Connection for Lines {
     }
 }
 
-impl Outlet for Lines {
+impl<T: Target> Outlet for Lines<T> {
     fn send(&mut self, records: Records, receipt: Receipt) {
         // If the thread is gone, the dropped receipt reports the failure.
-        let _ = self.jobs.send(self.permit.job(records, receipt));
+        let _ = self.orders.send(Order::Write(self.permit.job(records, receipt)));
+    }
+}
+
+#[async_trait]
+impl<T: Committing> Transactions for Lines<T> {
+    async fn recall(&self) -> Result<KeptState, Fault> {
+        self.call(T::recall).await
+    }
+
+    async fn stage(&self, changes: KeptChanges) -> Result<(), Fault> {
+        let stage = |target: &mut T| {
+            target.stage(changes);
+            Ok(())
+        };
+        self.call(stage).await
+    }
+
+    async fn commit(&self) -> Result<(), Fault> {
+        self.call(T::commit).await
+    }
+
+    async fn abort(&self) -> Result<(), Fault> {
+        self.call(T::recall).await.map(drop)
     }
 }
 

@@ -40,6 +40,11 @@ pub trait Upstream: Send + Sync {
         false
     }
 
+    /// Why its state cannot be kept in a sink, if it cannot.
+    fn refuses_exactly_once(&self) -> Option<&'static str> {
+        None
+    }
+
     fn claim(&self) -> Option<Claim> {
         None
     }

@@ -52,7 +52,6 @@ pub(crate) enum Message {
     Release(Release),
     Wake,
     Tick,
-    Checkpointed,
     /// Takes nothing more from the log, and answers once the Publishers are done and the source is confirmed.
     Drain(Reply<()>),
     PublishersDrained(Reply<()>),
@@ -129,12 +128,11 @@ impl Role for Assembler {
             Message::Release(release) => self.router.release(release),
             Message::Wake => self.asleep = false,
             Message::Tick => self.tick(),
-            Message::Checkpointed => self.checkpoints.finished(),
             Message::Drain(reply) => {
                 self.draining = true;
                 self.router.drain(reply);
             }
-            Message::PublishersDrained(reply) => self.checkpoints.last(reply),
+            Message::PublishersDrained(reply) => self.checkpoints.start(Some(reply)),
         }
         self.work().await
     }
@@ -285,11 +283,13 @@ impl Assembler {
 
     async fn enter_snapshot_step(&mut self, attempt: Arc<Attempt>, step: Step) -> Result<(), Fault> {
         let (rows, writes) = self.windows.enter(&self.chain.spec, &attempt, step);
+        self.router.has_loose_ends = self.windows.has_loose_ends();
         if let Some(mut funded) = rows {
             self.versions.tag(&self.chain, &mut funded.batch, true).await?;
             self.router.route(funded, self.through.commit, self.through, attempt.sinks.iter().copied());
         }
         writes.into_iter().for_each(|(sink, writes)| self.router.then(sink, self.through, writes));
+        self.router.seal(self.through);
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Hands each change to the Publishers that are to send it, and enters it in their sinks' ledgers.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -12,8 +13,8 @@ use super::markers::Markers;
 use crate::chain::Chain;
 use crate::credits::Funded;
 use crate::ledger::Cursor;
-use crate::model::{Event, Operation, Position, TableName};
-use crate::publisher::{self, Publisher, Release, Work};
+use crate::model::{Batch, Event, Operation, Position, TableName};
+use crate::publisher::{self, Origin, Publisher, Release, Work};
 use crate::runtime::{Address, Reply};
 use crate::store::Writes;
 use crate::witness::{self, Witness};
@@ -27,6 +28,8 @@ struct Route {
     publishers: Vec<Address<publisher::Message>>,
     /// Indexes into `publishers`. Empty if the sink has one Publisher for all tables.
     by_table: HashMap<TableName, usize>,
+    /// For an exactly-once sink, whether the last work that it got was a seal.
+    is_sealed: Option<bool>,
 }
 
 pub(super) struct Router {
@@ -35,20 +38,29 @@ pub(super) struct Router {
     /// If any sink takes them.
     markers: Option<Markers>,
     active: bool,
+    /// The source's latest, if any sink is exactly-once.
+    bookmark: Option<Arc<str>>,
+    /// Part of a snapshot's chunk has been routed, so there is no seal for now.
+    pub has_loose_ends: bool,
 }
 
 impl Router {
     pub fn new(chain: Arc<Chain>, cursors: &[Cursor]) -> Self {
-        let route =
-            |cursor: &Cursor| Route { cursor: cursor.position, publishers: Vec::new(), by_table: HashMap::new() };
+        let route = |(cursor, sink): (&Cursor, &SinkSpec)| Route {
+            cursor: cursor.position,
+            publishers: Vec::new(),
+            by_table: HashMap::new(),
+            is_sealed: sink.sink.exactly_once().map(|_| true),
+        };
+        let routes = cursors.iter().zip(&chain.spec.sinks).map(route).collect();
         let counts = chain.spec.sinks.iter().any(|sink| sink.extras.counts_changes);
         let markers = chain.spec.sinks.iter().any(takes_markers).then(|| Markers::new(counts));
         let mut router =
-            Self { routes: cursors.iter().map(route).collect(), chain: chain.clone(), markers, active: false };
+            Self { routes, chain: chain.clone(), markers, active: false, bookmark: None, has_loose_ends: false };
         for (sink, state) in chain.sinks.iter().enumerate() {
             state.connection.keep_witness(Witness::of(&chain, sink));
             chain.assembler.spawn(probe(chain.clone(), sink));
-            if !chain.spec.sinks[sink].sink.orders_by_topic() {
+            if !chain.spec.sinks[sink].has_publisher_per_topic() {
                 router.routes[sink].publishers.push(Publisher::start(&chain, sink, None));
             }
             for table in state.spool.tables() {
@@ -60,7 +72,7 @@ impl Router {
 
     fn publisher(&mut self, sink: usize, table: &TableName) -> usize {
         let route = &mut self.routes[sink];
-        if !self.chain.spec.sinks[sink].sink.orders_by_topic() {
+        if !self.chain.spec.sinks[sink].has_publisher_per_topic() {
             return 0;
         }
         route.by_table.get(table).copied().unwrap_or_else(|| {
@@ -76,39 +88,72 @@ impl Router {
             markers.add(&mut funded.batch, through);
         }
         let funded = Arc::new(funded);
-        let batch = &funded.batch;
+        let (batch, last_begins) = (&funded.batch, Position::before_commit(through.commit));
         self.active |= !batch.is_empty();
         for sink in sinks {
-            let (cursor, takes) = (self.routes[sink].cursor, takes(&self.chain.spec.sinks[sink]));
-            let is_due = |index: &usize| {
-                let event = batch.event(*index);
-                takes(event) && (event.transaction().synthetic || event.position() >= cursor)
-            };
-            let Some(first) = (0..batch.changes.len()).find(is_due) else {
-                self.chain.sinks[sink].ledger.then(through, Writes::default());
-                continue;
-            };
-            let parts = self.split(sink, &funded, first);
-            let (ledger, began) = (&self.chain.sinks[sink].ledger, batch.event(first).transaction());
-            let sequence = ledger.enter(parts.len(), through, (!began.synthetic).then_some(began.commit_time_us));
-            let arrived = Instant::now();
-            for (publisher, rows) in parts {
-                let work =
-                    Work { funded: funded.clone(), rows, sequence, floor, ticket: ledger.ticket(sequence), arrived };
-                self.routes[sink].publishers[publisher].send(publisher::Message::Work(work));
+            let (mut changes, mut floor) = (0..batch.changes.len(), floor);
+            // A batch seldom ends with a transaction, so one is cut where its last begins. A source with bookmarks
+            // ends its batches at them, and can resume elsewhere only from there.
+            let may_cut = self.routes[sink].is_sealed.is_some() && self.bookmark.is_none();
+            if may_cut && floor < through.commit && through != last_begins {
+                changes.start = batch.events().take_while(|event| event.position() < last_begins).count();
+                self.hand_over(sink, &funded, 0..changes.start, floor, last_begins);
+                floor = through.commit;
+            }
+            self.hand_over(sink, &funded, changes, floor, through);
+        }
+    }
+
+    /// Tells the exactly-once sinks if they may commit now.
+    pub fn seal(&mut self, through: Position) {
+        for sink in 0..self.routes.len() {
+            if self.routes[sink].is_sealed == Some(false) {
+                let nothing = Arc::new(self.chain.replay_credits.fund(Batch::default()));
+                self.hand_over(sink, &nothing, 0..0, through.commit, through);
             }
         }
     }
 
-    /// The changes from `first` on, by Publisher.
-    fn split(&mut self, sink: usize, funded: &Funded, first: usize) -> Vec<(usize, Vec<u32>)> {
-        let batch = &funded.batch;
+    fn hand_over(&mut self, sink: usize, funded: &Arc<Funded>, changes: Range<usize>, floor: u64, through: Position) {
+        let (mut parts, route) = (self.split(sink, &funded.batch, changes), &mut self.routes[sink]);
+        let is_between = through == Position::before_commit(through.commit) && !self.has_loose_ends;
+        if parts.is_empty() && is_between && route.is_sealed == Some(false) {
+            parts.push((0, Vec::new()));
+        }
+        let ledger = &self.chain.sinks[sink].ledger;
+        let Some((_, rows)) = parts.first() else { return ledger.then(through, Writes::default()) };
+        let began = rows.first().map(|&row| funded.batch.event(row as usize).transaction());
+        let commit_time_us = began.filter(|began| !began.synthetic).map(|began| began.commit_time_us);
+        route.is_sealed = route.is_sealed.map(|_| is_between);
+        let origin = Origin {
+            sequence: ledger.enter(parts.len(), through, commit_time_us),
+            floor,
+            through: Some(through),
+            bookmark: self.bookmark.clone(),
+            is_seal: route.is_sealed == Some(true),
+        };
+        let arrived = Instant::now();
+        for (publisher, rows) in parts {
+            let (funded, origin, ticket) = (funded.clone(), origin.clone(), ledger.ticket(origin.sequence));
+            route.publishers[publisher].send(publisher::Message::Work(Work { funded, rows, origin, ticket, arrived }));
+        }
+    }
+
+    /// Those of the changes that the sink has yet to get, by Publisher.
+    fn split(&mut self, sink: usize, batch: &Batch, changes: Range<usize>) -> Vec<(usize, Vec<u32>)> {
         let (mut parts, mut part_of_publisher) = (Vec::<(usize, Vec<u32>)>::new(), HashMap::new());
         let mut part_of_table = vec![None; batch.tables.len()];
-        let takes = takes(&self.chain.spec.sinks[sink]);
-        for (index, Event { change, .. }) in batch.events().enumerate().skip(first).filter(|(_, event)| takes(*event)) {
-            let part = *part_of_table[change.table as usize].get_or_insert_with(|| {
-                let publisher = self.publisher(sink, &batch.tables[change.table as usize].name);
+        let (takes, cursor) = (takes(&self.chain.spec.sinks[sink]), self.routes[sink].cursor);
+        let marks = &self.chain.sinks[sink].marks;
+        let due_from: Vec<_> = batch.tables.iter().map(|table| marks.of(&table.name).max(cursor)).collect();
+        for index in changes {
+            let event = batch.event(index);
+            let table = event.change.table as usize;
+            if !takes(event) || (!event.transaction().synthetic && event.position() < due_from[table]) {
+                continue;
+            }
+            let part = *part_of_table[table].get_or_insert_with(|| {
+                let publisher = self.publisher(sink, &batch.tables[table].name);
                 *part_of_publisher.entry(publisher).or_insert_with(|| {
                     parts.push((publisher, Vec::new()));
                     parts.len() - 1
@@ -125,14 +170,16 @@ impl Router {
     }
 
     /// A sink that has come further keeps the bookmark that it has.
-    pub fn bookmark(&self, position: u64, text: &Arc<str>) {
+    pub fn bookmark(&mut self, position: u64, text: &Arc<str>) {
+        self.bookmark = self.routes.iter().any(|route| route.is_sealed.is_some()).then(|| text.clone());
         let behind = self.routes.iter().zip(&self.chain.sinks).filter(|(route, _)| route.cursor.commit <= position);
         behind.for_each(|(_, sink)| sink.ledger.bookmark(text));
     }
 
     /// Whether a sink had passed this position in an earlier generation.
     pub fn is_replay(&self, position: Position) -> bool {
-        self.routes.iter().any(|route| route.cursor.commit > position.commit)
+        let mut sinks = self.routes.iter().zip(&self.chain.sinks);
+        sinks.any(|(route, sink)| route.cursor.max(sink.marks.through).commit > position.commit)
     }
 
     /// Whether anything was routed since the last call.

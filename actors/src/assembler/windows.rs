@@ -17,7 +17,7 @@ use crate::credits::Funded;
 use crate::model::{Batch, Cell, Event, TableName};
 use crate::recovery::Addressed;
 use crate::runtime::Reply;
-use crate::snapshotter::Job;
+use crate::snapshotter::{Job, Member};
 use crate::source::Visibility;
 use crate::store::{Kind, Writes};
 
@@ -47,6 +47,8 @@ pub(crate) enum Step {
     Settled(Arc<dyn Visibility>),
     /// Stored once the rows before it are delivered. A finished job is deleted instead.
     Progress(Job),
+    /// Follows a chunk's last step, if it is for an exactly-once sink.
+    Leave(Member),
     /// Answers with the last progress that counted.
     Close(Reply<Option<Job>>),
 }
@@ -58,17 +60,26 @@ struct Window {
     touched: HashMap<Vec<u8>, u64>,
     settled: Option<Arc<dyn Visibility>>,
     progress: Option<Job>,
+    /// Its truncate has gone, and the progress that says so has not.
+    owes_progress: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Windows {
     by_table: HashMap<TableName, Vec<Window>>,
     steps: VecDeque<(Arc<Attempt>, u64, Step)>,
+    /// Rows have entered since the last cohort ended.
+    is_in_cohort: bool,
 }
 
 impl Windows {
     pub fn enqueue(&mut self, attempt: Arc<Attempt>, after: u64, step: Step) {
         self.steps.push_back((attempt, after, step));
+    }
+
+    /// Whether a restart from here would send an exactly-once sink some of a snapshot again.
+    pub fn has_loose_ends(&self) -> bool {
+        self.is_in_cohort || self.by_table.values().flatten().any(|window| window.owes_progress)
     }
 
     /// The first step that the log has reached and that no earlier step of its attempt precedes.
@@ -94,12 +105,20 @@ impl Windows {
         let windows = self.by_table.entry(attempt.table.clone()).or_default();
         let index = windows.iter().position(|window| Arc::ptr_eq(&window.attempt, attempt)).unwrap_or_else(|| {
             let attempt = attempt.clone();
-            windows.push(Window { attempt, is_open: false, touched: HashMap::new(), settled: None, progress: None });
+            windows.push(Window {
+                attempt,
+                is_open: false,
+                touched: HashMap::new(),
+                settled: None,
+                progress: None,
+                owes_progress: false,
+            });
             windows.len() - 1
         });
         let window = &mut windows[index];
         match step {
             Step::Watch => {}
+            Step::Leave(member) => self.is_in_cohort &= !member.is_last(),
             Step::Reach(reply) => drop(reply.send(())),
             Step::Close(reply) => {
                 let _ = reply.send(windows.swap_remove(index).progress);
@@ -108,12 +127,13 @@ impl Windows {
                 }
             }
             Step::Open(truncate, reply) => {
-                window.is_open = true;
+                (window.is_open, window.owes_progress) = (true, truncate.is_some());
                 let _ = reply.send(());
                 return (truncate, Vec::new());
             }
             _ if attempt.broken.load(Relaxed) => {}
             Step::Rows(mut funded, visibility) => {
+                self.is_in_cohort |= attempt.sinks.iter().any(|&sink| spec.sinks[sink].sink.exactly_once().is_some());
                 window.leave_out_stale(&mut funded.batch, &*visibility);
                 return (Some(funded), Vec::new());
             }
@@ -133,7 +153,7 @@ impl Windows {
                     (sink, writes)
                 };
                 let writes = attempt.sinks.iter().map(store).collect();
-                window.progress = Some(job);
+                (window.progress, window.owes_progress) = (Some(job), false);
                 return (None, writes);
             }
         }

@@ -119,7 +119,7 @@ fn flow(chain: &Chain) -> FlowReport {
     let meter = chain.lasting.meter.lock();
     for (index, (sink, state)) in chain.spec.sinks.iter().zip(&chain.sinks).enumerate() {
         let (queues, position) = (state.spool.totals(), state.ledger.position().commit);
-        delivered = queues.values().map(|totals| totals.floor).fold(delivered.min(position), u64::min);
+        delivered = queues.values().map(|totals| totals.first.floor).fold(delivered.min(position), u64::min);
         buffered += state.window.used() + state.spool_credits.used();
         let spooled_since = queues.values().filter_map(|totals| totals.commit_time_us);
         if let Some(commit_time_us) = spooled_since.chain(state.ledger.oldest_commit_time_us()).min() {
@@ -134,13 +134,13 @@ fn flow(chain: &Chain) -> FlowReport {
             bytes_per_second,
             spooled_events: queues.values().map(|totals| totals.events).sum(),
             spooled_bytes: queues.values().map(|totals| totals.bytes).sum(),
-            spool_is_only_copy: queues.values().any(|totals| totals.floor < figures.confirmed),
+            spool_is_only_copy: queues.values().any(|totals| totals.first.floor < figures.confirmed),
             paused_for_consumers: state.consumers_lag.load(Relaxed),
             consumers: state.consumers.lock().clone(),
         });
         for ((_, table), hold) in figures.holds.iter().filter(|((sink, _), _)| *sink == index) {
-            let totals = queues.get(&Queue::Held(table.clone())).copied().unwrap_or_default();
-            let (sink, table, events, bytes) = (sink.name.clone(), table.to_string(), totals.events, totals.bytes);
+            let (events, bytes) = queues.get(&Queue::Held(table.clone())).map_or((0, 0), |it| (it.events, it.bytes));
+            let (sink, table) = (sink.name.clone(), table.to_string());
             let command = advice::release(&chain.spec.name, &sink, &table, hold.kind);
             held.push(HeldReport { sink, table, hold: hold.clone(), events, bytes, command });
         }

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::fan::{Outlets, Refusal};
 use super::tally::{Counters, Run, TableCounters, Tally};
 use super::task::Task;
 use crate::SourceSpec;
 use crate::format::{Encoder, Records, Undeliverable};
 use crate::model::{Cell, Event, Table, TableName, now_us};
-use crate::sink::Outlet;
 
 struct Compiled {
     /// As batches have it.
@@ -26,6 +26,7 @@ pub(super) enum Stop {
         table: Arc<Table>,
         relaxed: bool,
     },
+    Unopened(Arc<str>),
     Obstacle(Obstacle),
 }
 
@@ -49,7 +50,7 @@ impl Encoders {
         Self { counters: Counters::new(&spec, sink), spec, sink, tables: HashMap::new(), bytes_per_row: 0 }
     }
 
-    pub fn encode(&mut self, task: &Task, outlet: &dyn Outlet) -> (Records, Tally, Option<Stop>) {
+    pub fn encode(&mut self, task: &Task, outlets: &Outlets) -> (Records, Tally, Option<Stop>) {
         let mut records = Records { now_us: now_us(), ..Records::default() };
         let mut tally = Tally::new(task, records.now_us);
         let (mut events, piece_bytes) = (task.unsent().peekable(), self.spec.tuning().sinks[self.sink].batch_bytes);
@@ -73,13 +74,12 @@ impl Encoders {
                 && let Some(event) = events.next_if(|event| event.change.table == first.change.table)
             {
                 let start = records.bytes.len();
-                stop = encode_one(&mut *compiled.encoder, event, outlet, &mut records).err().map(|obstacle| {
+                stop = encode_one(&mut *compiled.encoder, event, outlets, &mut records).err().map(|stop| match stop {
                     // The catalogue said NOT NULL, and the row knows better.
-                    if !compiled.is_relaxed && has_unexpected_null(event) {
+                    Stop::Obstacle(_) if !compiled.is_relaxed && has_unexpected_null(event) => {
                         Stop::Unprepared { table: table.clone(), relaxed: true }
-                    } else {
-                        Stop::Obstacle(obstacle)
                     }
+                    stop => stop,
                 });
                 run.add(event.operation(), stop.is_none(), records.bytes.len() - start);
             }
@@ -101,16 +101,15 @@ impl Encoders {
 
 /// Appends all of the event's records, or none.
 #[inline]
-fn encode_one(
-    encoder: &mut dyn Encoder,
-    event: Event<'_>,
-    outlet: &dyn Outlet,
-    out: &mut Records,
-) -> Result<(), Obstacle> {
+fn encode_one(encoder: &mut dyn Encoder, event: Event<'_>, outlets: &Outlets, out: &mut Records) -> Result<(), Stop> {
     let (bytes, headers, records) = (out.bytes.len(), out.headers.len(), out.records.len());
-    let outcome = encoder.encode(event, out).map_err(|cause| Obstacle { cause, record_bytes: None }).and_then(|()| {
-        let admitted = out.records[records..].iter().try_for_each(|record| outlet.admit(out, record));
-        admitted.map_err(|cause| Obstacle { cause, record_bytes: Some(out.bytes.len() - bytes) })
+    let obstacle = |cause, record_bytes| Stop::Obstacle(Obstacle { cause, record_bytes });
+    let outcome = encoder.encode(event, out).map_err(|cause| obstacle(cause, None)).and_then(|()| {
+        let admitted = out.records[records..].iter().try_for_each(|record| outlets.admit(out, record));
+        admitted.map_err(|refusal| match refusal {
+            Refusal::Undeliverable(cause) => obstacle(cause, Some(out.bytes.len() - bytes)),
+            Refusal::Unopened(topic) => Stop::Unopened(topic),
+        })
     });
     if outcome.is_err() {
         out.bytes.truncate(bytes);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::encoding::Obstacle;
+use super::outlet::Opener;
 use super::task::Task;
 use crate::chain::Chain;
 use crate::model::{Cell, Event, TableName, now_us};
@@ -32,13 +33,11 @@ pub(super) struct Holds {
     sink: usize,
     held: HashMap<TableName, String>,
     skips: HashMap<TableName, Skip>,
-    /// Why the topic's keys would now land elsewhere.
-    pub repartitioned: Option<String>,
 }
 
 impl Holds {
     pub fn new(chain: Arc<Chain>, sink: usize) -> Self {
-        Self { chain, sink, held: HashMap::new(), skips: HashMap::new(), repartitioned: None }
+        Self { chain, sink, held: HashMap::new(), skips: HashMap::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -50,35 +49,29 @@ impl Holds {
     }
 
     /// Holds those tables of the task that may not be sent at all, whatever their rows hold.
-    pub fn hold_barred(&mut self, task: &Task, own_topic: Option<&str>) {
+    pub fn hold_barred(&mut self, task: &Task, opener: &Opener) {
+        let own_topic = opener.topic();
         if own_topic.is_none() && self.chain.live.lock().table_gaps.is_empty() {
             return;
         }
         // A topic's Publisher has one table.
         for event in task.unsent().take(if own_topic.is_some() { 1 } else { usize::MAX }) {
             let table = &event.table().name;
-            if let Some((kind, cause)) = self.bar(table, own_topic).filter(|_| !self.contains(table)) {
+            if let Some((kind, cause)) = self.bar(table, opener).filter(|_| !self.contains(table)) {
                 self.hold(event, kind, cause, None);
             }
         }
     }
 
-    fn bar(&self, table: &TableName, own_topic: Option<&str>) -> Option<(HoldKind, String)> {
+    fn bar(&self, table: &TableName, opener: &Opener) -> Option<(HoldKind, String)> {
         if let Some(reason) = self.chain.live.lock().table_gaps.get(table) {
             return Some((HoldKind::Gap, reason.clone()));
         }
-        let (topic, mut owners) = (own_topic?, self.chain.sinks[self.sink].topic_owners.lock());
-        match owners.get(topic) {
-            Some(owner) if owner != table => {
-                return Some((
-                    HoldKind::Topic,
-                    format!("its topic {topic} belongs to the table {owner}. Give it another in `topics`"),
-                ));
-            }
-            Some(_) => {}
-            None => drop(owners.insert(topic.to_owned(), table.clone())),
+        let topic = opener.topic()?;
+        if let Some(cause) = self.chain.claim_topic(self.sink, topic, table) {
+            return Some((HoldKind::Topic, cause));
         }
-        Some((HoldKind::Partitions, self.repartitioned.clone()?))
+        Some((HoldKind::Partitions, opener.repartitioned(topic)?.clone()))
     }
 
     /// Skips the task's next event if that was asked for, and otherwise holds its table.

@@ -3,9 +3,12 @@
 //! Its work forms one line: started tasks, then released tables' held queues, then the backlog, then work from the
 //! log. Each is older, for any one table, than what follows, and work only ever moves to the end of the backlog, so
 //! spooling never reorders. A task ends only when its every row is acknowledged, skipped or stored. After a failure all
-//! that was in flight is encoded and sent again from the first unacknowledged row.
+//! that was in flight is encoded and sent again from the first unacknowledged row. For an exactly-once sink the
+//! failure ends the generation instead, and a task ends only with its `transaction`.
 
+mod commit;
 mod encoding;
+mod fan;
 mod holds;
 mod outlet;
 mod overflow;
@@ -13,8 +16,9 @@ mod prepare;
 mod spool;
 mod tally;
 mod task;
+mod transaction;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -22,9 +26,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub use holds::Release;
-pub(crate) use spool::{Queue, Spool};
-pub(crate) use task::Work;
+pub(crate) use spool::{Debt, Queue, Spool, Totals};
+pub(crate) use task::{Origin, Work};
 
+use self::commit::Committer;
 use self::encoding::{Encoders, Stop};
 use self::holds::Holds;
 use self::outlet::{Opened, Opener};
@@ -39,6 +44,7 @@ use crate::ledger::Ticket;
 use crate::model::{Table, TableName};
 use crate::runtime::{ActorKind, Address, Mailbox, Reply, Role};
 use crate::sink::Receipt;
+use crate::status::HoldKind;
 
 /// How long it works before it looks at its mailbox.
 const TURN: Duration = Duration::from_millis(50);
@@ -58,6 +64,7 @@ pub(crate) enum Message {
         flight: u64,
         outcome: Result<(), Fault>,
     },
+    Commit(commit::Step),
     Release(Arc<Release>),
     /// Answers once all is delivered, or spooled if the sink is in trouble.
     Drain(Reply<()>),
@@ -92,6 +99,8 @@ pub(crate) struct Publisher {
     opener: Opener,
     encoders: Encoders,
     holds: Holds,
+    /// For an exactly-once sink.
+    committer: Option<Committer>,
     /// They take effect when no task is started, so that all diverted rows are stored by then.
     releases: Vec<Arc<Release>>,
     /// Since when it has had work and the sink has taken none.
@@ -120,12 +129,16 @@ impl Role for Publisher {
                 self.waiting.push_back(work.into())
             }
             Message::Opened(opened) => {
-                self.holds.repartitioned = self.opener.opened(opened);
-                self.started.iter().for_each(|task| self.holds.hold_barred(task, self.opener.topic()));
+                self.opener.opened(opened);
+                self.started.iter().for_each(|task| self.holds.hold_barred(task, &self.opener));
                 self.divert_held();
             }
             Message::Prepared { table, relaxed, prepared } => self.prepared(table, relaxed, prepared),
+            Message::Settled { outcome: Err(fault), .. } if self.committer.is_some() => {
+                return Err(self.chain.broken_transaction(self.sink, &fault));
+            }
             Message::Settled { flight, outcome } => self.settle(flight, outcome),
+            Message::Commit(step) => self.take_commit_step(step).await?,
             Message::Release(release) if !self.holds.is_empty() && self.holds.concerned(&release).next().is_some() => {
                 self.releases.push(release)
             }
@@ -140,9 +153,13 @@ impl Role for Publisher {
             return Ok(());
         }
         self.finish_delivered().await?;
+        if self.spools_first() {
+            self.spool_if_due().await?;
+        }
         let waits = self.send().await?;
         self.note_waiting(waits);
         self.spool_if_due().await?;
+        self.commit_if_due().await?;
         self.report();
         Ok(())
     }
@@ -169,6 +186,7 @@ impl Publisher {
             opener: Opener::new(chain.clone(), sink, topic, address.clone()),
             encoders: Encoders::new(chain.spec.clone(), sink),
             holds: Holds::new(chain.clone(), sink),
+            committer: spec.sink.exactly_once().map(|limits| Committer::new(chain, sink, limits, &address)),
             chain: chain.clone(),
             sink,
             address,
@@ -205,10 +223,10 @@ impl Publisher {
                 return Ok(false);
             }
             // What is started is finished, or a stop during the pause would leave it half delivered.
-            if unsent.is_none() && self.chain.holds_back(self.sink) {
-                return Ok(true);
+            if unsent.is_none() && !self.may_start() {
+                return Ok(self.releases.is_empty());
             }
-            let Some(appetite) = self.opener.outlet().map(|outlet| outlet.appetite()) else { return Ok(true) };
+            let Some(appetite) = self.opener.outlets().map(|outlets| outlets.appetite()) else { return Ok(true) };
             // Half the window at most, so that a topic that is stuck leaves the others room.
             let is_stuck = self.blocked && self.unanswered_since.is_some() && !self.flights.is_empty();
             if is_stuck || self.bytes_in_flight >= appetite.min(window.limit() / 2) || !self.has_room(&window) {
@@ -225,6 +243,14 @@ impl Publisher {
             }
             self.finish_delivered().await?;
         }
+    }
+
+    /// A transaction goes on to its next seal whatever else is wanted.
+    fn may_start(&mut self) -> bool {
+        let wants_rest = self.wants_rest();
+        let Some(committer) = &mut self.committer else { return !wants_rest };
+        committer.close_if_due(wants_rest);
+        committer.takes_tasks() && !(wants_rest && committer.transaction.is_at_seal)
     }
 
     /// With nothing left to send, it may still wait for the credit that its flights hold.
@@ -253,9 +279,6 @@ impl Publisher {
     /// False if there is nothing that it may start now.
     async fn start_next(&mut self) -> Result<bool, Fault> {
         let credits = self.state().spool_credits.clone();
-        if !self.releases.is_empty() {
-            return Ok(false);
-        }
         let Some(Unloaded { queue, next_sequence }) = self.unloaded.front() else {
             return Ok(self.waiting.pop_front().map(|task| self.start_task(task)).is_some());
         };
@@ -277,7 +300,8 @@ impl Publisher {
     }
 
     fn start_task(&mut self, mut task: Task) {
-        self.holds.hold_barred(&task, self.opener.topic());
+        self.holds.hold_barred(&task, &self.opener);
+        self.committer.iter_mut().for_each(|committer| committer.transaction.start(&task));
         if !self.holds.is_empty() {
             task.divert(|table| self.holds.contains(table));
         }
@@ -285,12 +309,13 @@ impl Publisher {
     }
 
     fn send_piece(&mut self, task: usize, window: &Arc<Credits>) {
-        let Some(outlet) = self.opener.outlet() else { return };
-        let (records, tally, stop) = self.encoders.encode(&self.started[task], outlet);
+        let Some(outlets) = self.opener.outlets() else { return };
+        let (records, tally, stop) = self.encoders.encode(&self.started[task], outlets);
         if tally.rows > 0 {
             self.started[task].sent += tally.rows;
             self.flights_sent += 1;
             self.bytes_in_flight += tally.bytes;
+            self.committer.iter_mut().for_each(|committer| committer.transaction.unsealed_bytes += tally.bytes);
             let (flight, address) = (self.flights_sent, self.address.clone());
             self.flights.push_back(Flight { number: flight, tally, acknowledged: false });
             let credit = window.take(records.bytes.capacity() + records.records.len() * RECORD_OVERHEAD_BYTES);
@@ -298,13 +323,14 @@ impl Publisher {
                 drop(credit);
                 address.send(Message::Settled { flight, outcome });
             });
-            outlet.send(records, receipt);
+            outlets.send(records, receipt);
         }
         match stop {
             Some(Stop::Obstacle(obstacle)) => {
                 self.holds.meet(&mut self.started[task], obstacle);
                 self.divert_held();
             }
+            Some(Stop::Unopened(topic)) => self.open_or_hold(task, topic),
             Some(Stop::Unprepared { table, relaxed }) => {
                 self.preparing = true;
                 let (chain, sink, address) = (self.chain.clone(), self.sink, self.address.clone());
@@ -316,6 +342,19 @@ impl Publisher {
             }
             None => {}
         }
+    }
+
+    fn open_or_hold(&mut self, task: usize, topic: Arc<str>) {
+        let (task, spec) = (&self.started[task], &self.chain.spec.sinks[self.sink]);
+        if let Some(cause) = self.opener.repartitioned(&topic) {
+            let next = task.unsent().next().expect("a row needs the topic");
+            self.holds.hold(next, HoldKind::Partitions, cause.clone(), None);
+            return self.divert_held();
+        }
+        // Where a table's name says which topic it needs, those of the whole task are opened together.
+        let others = task.unsent().filter(|_| spec.sink.orders_by_topic()).map(|event| &event.table().name);
+        let others = others.collect::<BTreeSet<_>>().into_iter().map(|table| (spec.topic)(table).into());
+        self.opener.open_topics(others.chain([topic]).collect());
     }
 
     fn prepared(&mut self, table: Arc<Table>, relaxed: bool, prepared: Prepared) {
@@ -369,7 +408,11 @@ impl Publisher {
         let can_finish =
             |task: &mut Task| task.is_delivered() && (!task.needs_disk() || may_overfill || chain.has_disk_room());
         while let Some(task) = self.started.pop_front_if(can_finish) {
-            tickets.extend(task.finish(self.state(), &mut edit));
+            let (edit, tickets) = match &mut self.committer {
+                Some(Committer { transaction, .. }) => (&mut transaction.edit, &mut transaction.tickets),
+                None => (&mut edit, &mut tickets),
+            };
+            tickets.extend(task.finish(&chain.sinks[self.sink], edit));
             self.unanswered_since = None;
         }
         self.store(edit, tickets).await
@@ -382,7 +425,8 @@ impl Publisher {
     }
 
     fn apply_releases(&mut self) {
-        for release in self.releases.extract_if(.., |_| self.started.is_empty()) {
+        let is_at_rest = self.started.is_empty() && self.committer.as_ref().is_none_or(Committer::is_at_rest);
+        for release in self.releases.extract_if(.., |_| is_at_rest) {
             for table in self.holds.concerned(&release).cloned().collect::<Vec<_>>() {
                 self.holds.release(&table, release.skip);
                 let queue = Queue::Held(table);
@@ -395,7 +439,8 @@ impl Publisher {
     }
 
     fn report(&mut self) {
-        let has_work = !(self.started.is_empty() && self.waiting.is_empty() && self.unloaded.is_empty());
+        let has_work = !(self.started.is_empty() && self.waiting.is_empty() && self.unloaded.is_empty())
+            || self.committer.as_ref().is_some_and(Committer::waits_for_sink);
         if !has_work {
             self.opener.succeed();
         }
@@ -412,11 +457,15 @@ impl Publisher {
             (.., false) => "catching up",
             _ => "running",
         });
-        if has_work && !std::mem::replace(&mut self.ticking, true) {
+        if (has_work || self.committer.is_some()) && !std::mem::replace(&mut self.ticking, true) {
             self.address.send_after(TICK, Message::Tick);
         }
         let owes_nothing = || self.started.iter().all(|task| task.arrived().is_none()) && self.in_trouble();
-        if self.draining && self.waiting.is_empty() && (self.started.is_empty() || owes_nothing()) {
+        let is_done = || match &self.committer {
+            Some(committer) => committer.has_ended() || self.in_trouble(),
+            None => self.started.is_empty() || owes_nothing(),
+        };
+        if self.draining && self.waiting.is_empty() && is_done() {
             self.drained.take().map(|reply| reply.send(()));
         }
     }

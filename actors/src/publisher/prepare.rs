@@ -28,8 +28,10 @@ pub(crate) enum Prepared {
 pub(super) async fn prepare(chain: &Chain, sink: usize, table: &Arc<Table>, relaxed: bool) -> Result<Prepared, Fault> {
     let (subject, mut failures) = (format!("preparing {} for sink {}", table.name, chain.spec.sinks[sink].name), 0);
     let prepared = loop {
-        match (Preparation { chain, sink }).attempt(table, relaxed).await {
+        let mut preparation = Preparation { chain, sink, is_in_transaction: false };
+        match preparation.attempt(table, relaxed).await {
             Ok(prepared) => break prepared,
+            Err(fault) if preparation.is_in_transaction => return Err(chain.broken_transaction(sink, &fault)),
             Err(fault) => chain.sink_problem(sink, &subject, fault),
         }
         failures += 1;
@@ -49,15 +51,15 @@ pub(super) async fn prepare(chain: &Chain, sink: usize, table: &Arc<Table>, rela
 struct Preparation<'a> {
     chain: &'a Chain,
     sink: usize,
+    /// An exactly-once sink has been sent something, which another attempt would repeat.
+    is_in_transaction: bool,
 }
 
 impl Preparation<'_> {
-    async fn attempt(&self, table: &Arc<Table>, relaxed: bool) -> Result<Prepared, Fault> {
+    async fn attempt(&mut self, table: &Arc<Table>, relaxed: bool) -> Result<Prepared, Fault> {
         let (sink, asked) = (self.sink, table.clone());
         let spec = &self.chain.spec.sinks[sink];
-        let owner = self.chain.sinks[sink].topic_owners.lock().get(&(spec.topic)(&table.name)).cloned();
-        let owner = owner.filter(|owner| *owner != table.name);
-        if let Some(cause) = owner.and_then(|owner| spec.sink.refuses_sharing(&owner, &table.name)) {
+        if let Some(cause) = self.chain.claim_topic(sink, &(spec.topic)(&table.name), &table.name) {
             return Ok(Prepared::Held(HoldKind::Topic, cause));
         }
         let Admission { mut table, unannounced, objection, needs_snapshot, standing } = match table.kind {
@@ -93,7 +95,8 @@ impl Preparation<'_> {
             self.replace_rows(&table).await?;
         }
         if let Some(standing) = standing {
-            self.ask(|reply| Request::Record { sink, table: table.name.clone(), standing, reply }).await?;
+            let (table, is_provisional) = (table.name.clone(), self.is_in_transaction);
+            self.ask(|reply| Request::Record { sink, table, standing, is_provisional, reply }).await?;
         }
         Ok(prepared)
     }
@@ -124,18 +127,18 @@ impl Preparation<'_> {
         Ok(Ok(ids))
     }
 
-    async fn announce(&self, step: &Step) -> Result<(), Fault> {
+    async fn announce(&mut self, step: &Step) -> Result<(), Fault> {
         let (source, sink, stream) =
             (&self.chain.spec.name, &self.chain.spec.sinks[self.sink], Arc::new(Table::schema_changes()));
         let undeliverable =
             |Undeliverable(cause)| Fault::definite(format!("its SCHEMA_CHANGE cannot be sent: {cause}"));
         let ids = self.wire_ids(&stream).await?.map_err(undeliverable)?;
         let (topic, batch) = ((sink.topic)(&stream.name), schema_change(source, &stream, step));
-        let mut outlet =
-            self.chain.sinks[self.sink].connection.open(sink.sink.orders_by_topic().then_some(&topic)).await?;
+        let mut outlet = self.chain.sinks[self.sink].connection.open(sink.sink.has_topics().then_some(&topic)).await?;
         let mut records = Records { topics: vec![(0, topic.into())], now_us: now_us(), ..Records::default() };
         sink.format.encoder(&stream, &ids).encode(batch.event(0), &mut records).map_err(undeliverable)?;
         let (settled, outcome) = tokio::sync::oneshot::channel();
+        self.is_in_transaction = sink.sink.exactly_once().is_some();
         outlet.send(records, Receipt::new(|outcome| drop(settled.send(outcome))));
         outcome.await.expect("a receipt is settled even when it is dropped")?;
         let labels = [

@@ -9,15 +9,28 @@ use super::spool::{Edit, Entry, Queue};
 use crate::chain::SinkState;
 use crate::credits::Funded;
 use crate::ledger::Ticket;
-use crate::model::{Event, TableName};
+use crate::model::{Event, Position, TableName};
 use crate::store::Writes;
+
+/// Where in the stream a task stands.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    /// Its ledger entry's.
+    pub sequence: u64,
+    /// A position from which the log would yield it again, and what it takes to read on from there.
+    pub floor: u64,
+    pub bookmark: Option<Arc<str>>,
+    /// No later change of the log lies before this.
+    pub through: Option<Position>,
+    /// An exactly-once sink may commit behind it.
+    pub is_seal: bool,
+}
 
 pub(crate) struct Work {
     pub funded: Arc<Funded>,
     /// Indexes of the batch's changes.
     pub rows: Vec<u32>,
-    pub sequence: u64,
-    pub floor: u64,
+    pub origin: Origin,
     pub ticket: Ticket,
     pub arrived: Instant,
 }
@@ -38,35 +51,24 @@ pub(super) struct Task {
     diverted: Vec<u32>,
     /// The records of skipped events, to be stored with the task's end.
     pub skipped: Writes,
-    pub sequence: u64,
-    floor: u64,
+    pub origin: Origin,
     pub home: Home,
 }
 
 impl From<Work> for Task {
-    fn from(Work { funded, rows, sequence, floor, ticket, arrived }: Work) -> Self {
-        Self::new(funded, rows, sequence, floor, Home::Log { ticket, arrived })
+    fn from(Work { funded, rows, origin, ticket, arrived }: Work) -> Self {
+        Self::new(funded, rows, origin, Home::Log { ticket, arrived })
     }
 }
 
 impl Task {
-    fn new(funded: Arc<Funded>, rows: Vec<u32>, sequence: u64, floor: u64, home: Home) -> Self {
-        Self {
-            funded,
-            rows,
-            delivered: 0,
-            sent: 0,
-            diverted: Vec::new(),
-            skipped: Writes::default(),
-            sequence,
-            floor,
-            home,
-        }
+    fn new(funded: Arc<Funded>, rows: Vec<u32>, origin: Origin, home: Home) -> Self {
+        Self { funded, rows, delivered: 0, sent: 0, diverted: Vec::new(), skipped: Writes::default(), origin, home }
     }
 
     pub fn from_spool(entry: Entry, funded: Funded) -> Self {
         let rows = (0..funded.batch.changes.len() as u32).collect();
-        Self::new(Arc::new(funded), rows, entry.sequence, entry.floor, Home::Spool(entry))
+        Self::new(Arc::new(funded), rows, entry.origin(), Home::Spool(entry))
     }
 
     pub fn unsent(&self) -> impl Iterator<Item = Event<'_>> {
@@ -115,7 +117,7 @@ impl Task {
     pub fn move_to_spool(&mut self, sink: &SinkState, queue: &Queue, edit: &mut Edit) -> Option<Ticket> {
         self.arrived()?;
         let mut kept = [&self.rows[self.delivered..], &self.diverted].concat();
-        if kept.is_empty() {
+        if kept.is_empty() && !self.origin.is_seal {
             return None;
         }
         kept.sort_unstable();
@@ -125,7 +127,7 @@ impl Task {
         for row in self.rows.iter_mut().chain(&mut self.diverted) {
             *row = kept.partition_point(|earlier| earlier < row) as u32;
         }
-        let entry = sink.spool.add(edit, queue.clone(), self.sequence, self.floor, &batch);
+        let entry = sink.spool.add(edit, queue.clone(), &self.origin, &batch);
         self.funded = Arc::new(sink.spool_credits.fund(batch));
         match std::mem::replace(&mut self.home, Home::Spool(entry)) {
             Home::Log { ticket, .. } => Some(ticket),
@@ -150,7 +152,7 @@ impl Task {
             by_table.entry(&batch.event(row).table().name).or_default().push(row);
         }
         for (table, rows) in by_table {
-            sink.spool.add(edit, Queue::Held(table.clone()), self.sequence, self.floor, &batch.select(rows));
+            sink.spool.add(edit, Queue::Held(table.clone()), &self.origin, &batch.select(rows));
         }
         ticket
     }

@@ -12,6 +12,7 @@ pub(crate) use duties::{Addressed, Announcement, Duties};
 
 use self::duties::Planner;
 use crate::ledger::Cursor;
+use crate::mirror::{Marks, lost_tables};
 use crate::model::{Position, TableName};
 use crate::runtime::{Reply, Role};
 use crate::source::{PastGap, Resume, Selection, Survey};
@@ -55,11 +56,13 @@ pub(crate) struct SnapshotRequest {
 pub(crate) struct Checkpoint {
     /// In the order of the sinks.
     pub cursors: Vec<Cursor>,
-    /// Whatever had to wait until the sinks had come this far.
+    /// The cursors that have moved, and whatever had to wait for that.
     pub writes: Writes,
     /// For each queue of the spool, a position at or before its first change.
     pub spool_floors: Vec<u64>,
     pub retains_too_much: bool,
+    /// What the exactly-once sinks' commits need of the log starts here.
+    pub ceiling: u64,
 }
 
 type Answer<T> = Reply<Result<T, Fault>>;
@@ -170,11 +173,7 @@ impl RecoveryCoordinator {
     }
 
     async fn checkpoint(&mut self, owner: &Owner, mut checkpoint: Checkpoint) -> Result<Option<u64>, Fault> {
-        let mut writes = std::mem::take(&mut checkpoint.writes);
-        for (sink, cursor) in owner.spec.sinks.iter().zip(&checkpoint.cursors) {
-            writes.put(cursor_key(&owner.spec, &sink.name), cursor);
-        }
-        self.store.apply(writes, Durability::Synced).await?;
+        self.store.apply(std::mem::take(&mut checkpoint.writes), Durability::Synced).await?;
         let confirmed = &mut self.state(owner).confirmed;
         let position = confirmable(&checkpoint, *confirmed);
         Ok((position > *confirmed).then(|| {
@@ -188,7 +187,7 @@ impl RecoveryCoordinator {
 fn confirmable(checkpoint: &Checkpoint, confirmed: u64) -> u64 {
     let cursors = checkpoint.cursors.iter().map(|cursor| cursor.position.commit);
     let kept = checkpoint.spool_floors.iter().filter(|&&floor| floor >= confirmed && !checkpoint.retains_too_much);
-    cursors.chain(kept.copied()).min().unwrap_or(confirmed)
+    cursors.chain(kept.copied()).min().unwrap_or(confirmed).min(checkpoint.ceiling)
 }
 
 fn cursor_key(spec: &SourceSpec, sink: &str) -> Key {
@@ -204,12 +203,16 @@ fn resume(store: &Store, spec: &SourceSpec) -> Result<Resume, Fault> {
     // With only new sinks, the cursors of those that they replace still tell whether the log has a gap.
     let former: Vec<Cursor> = store.scan(&Key::new(&spec.name, Kind::Cursor))?;
     let position = commits.iter().copied().min().or(former.iter().map(|cursor| cursor.position.commit).max());
-    let furthest = commits.into_iter().chain(position).max().unwrap_or(0);
+    let mut furthest = commits.into_iter().chain(position).max().unwrap_or(0);
+    for sink in &spec.sinks {
+        let marks: Marks = store.get(&Marks::key(&spec.name, &sink.name))?.unwrap_or_default();
+        furthest = furthest.max(marks.through.commit);
+    }
     let bookmarks = store.scan(&Key::new(&spec.name, Kind::Bookmark))?;
     Ok(Resume { position, furthest, memo: store.memo(&spec.name)?, bookmarks, ..Resume::default() })
 }
 
-fn begin(store: &Store, spec: &SourceSpec, begin: Begin) -> Result<(Vec<Cursor>, Duties), Fault> {
+fn begin(store: &Store, spec: &SourceSpec, mut begin: Begin) -> Result<(Vec<Cursor>, Duties), Fault> {
     let mut planner = Planner::new(store, spec)?;
     planner.load_unfinished()?;
     let start = Position::before_commit(begin.start);
@@ -221,12 +224,17 @@ fn begin(store: &Store, spec: &SourceSpec, begin: Begin) -> Result<(Vec<Cursor>,
             cursor.position = start;
         }
         planner.writes.put(cursor_key(spec, &sink.name), &cursor);
+        if begin.gap.is_some() {
+            planner.writes.put(Marks::key(&spec.name, &sink.name), &Marks::after_gap(cursor));
+        }
         cursors.push(cursor);
     }
     if let Some((reason, action)) = &begin.gap {
         planner.announce(None, reason, *action);
         crate::registry::rebase(store, spec, start, &mut planner.writes)?;
     }
+    let tables = begin.survey.tables.iter().map(|table| &table.name);
+    begin.survey.gaps.extend(lost_tables(store, &spec.name, tables, &mut planner.writes)?);
     planner.survey(&begin.survey, begin.gap.map(|(_, action)| action), &[])?;
     Ok((cursors, planner.commit()?))
 }
@@ -240,7 +248,8 @@ mod tests {
         let position = |spool_floors: &[u64], retains_too_much| {
             let cursors = [90, 80].map(|commit| Cursor { position: Position::before_commit(commit), sequence: 0 });
             let (cursors, spool_floors) = (cursors.to_vec(), spool_floors.to_vec());
-            confirmable(&Checkpoint { cursors, writes: Writes::default(), spool_floors, retains_too_much }, 40)
+            let (writes, ceiling) = (Writes::default(), u64::MAX);
+            confirmable(&Checkpoint { cursors, writes, spool_floors, retains_too_much, ceiling }, 40)
         };
         assert_eq!(position(&[], false), 80);
         assert_eq!(position(&[60, 40], false), 40);

@@ -54,8 +54,36 @@ pub(crate) struct Admission {
     pub standing: Option<Standing>,
 }
 
-pub(super) fn key(spec: &SourceSpec, sink: usize, table: &TableName) -> Key {
+fn key(spec: &SourceSpec, sink: usize, table: &TableName) -> Key {
     Key::new(&spec.name, Kind::Standing).text(&spec.sinks[sink].name).table(table)
+}
+
+pub(super) fn record(
+    store: &Store,
+    spec: &SourceSpec,
+    sink: usize,
+    table: &TableName,
+    standing: &Standing,
+    is_provisional: bool,
+) -> Result<(), Fault> {
+    let (key, mut writes) = (key(spec, sink, table), Writes::default());
+    let undo = Key::new(&spec.name, Kind::Provisional).text(&spec.sinks[sink].name).table(table);
+    if is_provisional && store.get::<serde::de::IgnoredAny>(&undo)?.is_none() {
+        writes.put(undo, &(key.to_text(), store.get::<Standing>(&key)?));
+    }
+    writes.put(key, standing);
+    // No cursor can be stored ahead of it, which is all the durability that it needs.
+    store.write(writes, Durability::Logged)
+}
+
+/// Has the announcements made again that were in a transaction which did not commit.
+pub(crate) fn take_back_uncommitted(store: &Store, spec: &SourceSpec) -> Result<(), Fault> {
+    let (prefix, mut writes) = (Key::new(&spec.name, Kind::Provisional), Writes::default());
+    for (key, standing) in store.scan::<(String, Standing)>(&prefix)? {
+        writes.put(Key::from_text(&key), &standing);
+    }
+    store.keys(&prefix)?.into_iter().for_each(|key| writes.delete(key));
+    if writes.is_empty() { Ok(()) } else { store.write(writes, Durability::Logged) }
 }
 
 pub(super) fn admit(store: &Store, spec: &SourceSpec, sink: usize, table: &Table) -> Result<Admission, Fault> {

@@ -7,7 +7,7 @@ mod history;
 
 use std::sync::Arc;
 
-pub(crate) use admission::{Admission, Standing, Step};
+pub(crate) use admission::{Admission, Standing, Step, take_back_uncommitted};
 pub use diff::{ChangeKind, ColumnChange, Compatibility, JudgedChange, OnIncompatible, Verdict};
 pub(crate) use diff::{judge, key_of};
 pub use history::Version;
@@ -35,6 +35,8 @@ pub(crate) enum Request {
         sink: usize,
         table: TableName,
         standing: Standing,
+        /// It counts only if the sink commits what it has just been sent.
+        is_provisional: bool,
         reply: Answer<()>,
     },
     /// Accepts what the table is held at, and answers with those versions.
@@ -71,8 +73,8 @@ fn serve(store: &Store, spec: &SourceSpec, request: Request) {
     match request {
         Request::Register(sighting, reply) => drop(reply.send(history::register(store, spec, sighting))),
         Request::Admit { sink, table, reply } => drop(reply.send(admission::admit(store, spec, sink, &table))),
-        Request::Record { sink, table, standing, reply } => {
-            drop(reply.send(put(store, admission::key(spec, sink, &table), &standing)))
+        Request::Record { sink, table, standing, is_provisional, reply } => {
+            drop(reply.send(admission::record(store, spec, sink, &table, &standing, is_provisional)))
         }
         Request::Accept(table, reply) => drop(reply.send(admission::accept(store, spec, &table))),
         Request::Approve(table, changes, reply) => drop(reply.send(history::approve(store, spec, &table, changes))),

@@ -74,16 +74,25 @@ impl<'a> Chunks<'a> {
             let next_read = *desk.next_read.lock();
             tokio::time::sleep_until(next_read).await;
             run.chain().snapshot_credits.room().await;
-            let Some((number, part, units)) = self.claim() else { break };
-            let began = Instant::now();
-            let size = match self.plan.open(&part, units.clone()).await? {
-                Some(chunk) => self.pass_on(chunk).await?,
-                None => None,
-            };
-            match size {
-                Some(size) => self.finish(number, &part, &units, &size, began),
-                None => self.state.borrow_mut().interrupted = true,
-            }
+            let is_exact = |&sink: &usize| run.chain().sinks[sink].connection.transactions().is_some();
+            let member = if run.attempt.sinks.iter().any(is_exact) { Some(desk.cohort.join().await) } else { None };
+            let outcome = self.read_chunk().await;
+            member.into_iter().for_each(|member| run.send(0, Step::Leave(member)));
+            outcome?;
+        }
+        Ok(())
+    }
+
+    async fn read_chunk(&self) -> Result<(), Fault> {
+        let Some((number, part, units)) = self.claim() else { return Ok(()) };
+        let began = Instant::now();
+        let size = match self.plan.open(&part, units.clone()).await? {
+            Some(chunk) => self.pass_on(chunk).await?,
+            None => None,
+        };
+        match size {
+            Some(size) => self.finish(number, &part, &units, &size, began),
+            None => self.state.borrow_mut().interrupted = true,
         }
         Ok(())
     }

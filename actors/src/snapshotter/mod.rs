@@ -2,6 +2,7 @@
 //! the result is right. Each job is a task that tries until it has succeeded.
 
 mod chunks;
+mod cohort;
 mod job;
 mod run;
 
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::{RwLock, Semaphore};
 use tokio::time::Instant;
 
+pub(crate) use cohort::Member;
 pub(crate) use job::Job;
 
 use self::run::{FirstSeam, Run};
@@ -42,6 +44,7 @@ struct Desk {
     /// When the rate limit allows the next chunk.
     next_read: Mutex<Instant>,
     draining: AtomicBool,
+    cohort: Arc<cohort::Cohort>,
 }
 
 pub(crate) struct Snapshotter {
@@ -56,6 +59,7 @@ impl Snapshotter {
             turn: Arc::default(),
             next_read: Mutex::new(Instant::now()),
             draining: AtomicBool::new(false),
+            cohort: Arc::default(),
             chain,
         });
         let first_seam = seam.map(|seam| {

@@ -3,7 +3,7 @@
 use crate::model::TableName;
 
 /// Parts that each end in a zero byte, which no name contains, so that one key is a prefix of another only on purpose.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Key(pub(super) Vec<u8>);
 
 /// What is kept for a source. The comments give the rest of each key.
@@ -46,6 +46,16 @@ pub(crate) enum Kind {
     Bookmark,
     /// Whatever the source chooses: values and batches
     Note,
+    /// sink: the ids of which one is that of its last commit
+    Commit,
+    /// sink: the writes of a commit whose outcome is not known, among the batches
+    Pending,
+    /// sink, table: its standing before an announcement that is not committed
+    Provisional,
+    /// sink
+    Marks,
+    /// sink
+    Lost,
 }
 
 impl Key {
@@ -78,6 +88,11 @@ impl Key {
             Kind::Spill => "spill",
             Kind::Bookmark => "bookmark",
             Kind::Note => "note",
+            Kind::Commit => "commit",
+            Kind::Pending => "pending",
+            Kind::Provisional => "provisional",
+            Kind::Marks => "marks",
+            Kind::Lost => "lost",
         })
     }
 
@@ -88,6 +103,18 @@ impl Key {
     /// The names of the sinks that it last had.
     pub fn roster(source: &str) -> Self {
         Self::source(source).text("roster")
+    }
+
+    pub fn is_under(&self, prefix: &Self) -> bool {
+        self.0.starts_with(&prefix.0)
+    }
+
+    pub fn to_text(&self) -> String {
+        String::from_utf8_lossy(&self.0).into_owned()
+    }
+
+    pub fn from_text(text: &str) -> Self {
+        Self(text.into())
     }
 
     pub fn last_part(&self) -> String {

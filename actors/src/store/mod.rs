@@ -3,6 +3,7 @@
 //! Both share a write-ahead log, so a synced checkpoint also makes every earlier write durable. That is why the spool
 //! needs no sync of its own: no cursor can be stored ahead of the entries that it relies on.
 
+mod journal;
 mod key;
 mod writes;
 
@@ -15,6 +16,7 @@ use parking_lot::RwLock;
 use rocksdb::{BlockBasedOptions, Cache, ColumnFamily, DB, ErrorKind, Options, ReadOptions, WriteBatch, WriteOptions};
 use serde::de::DeserializeOwned;
 
+pub(crate) use journal::{Changes, Journal};
 pub(crate) use key::{Key, Kind};
 pub(crate) use writes::Writes;
 
@@ -51,6 +53,7 @@ struct Database {
     folder: PathBuf,
     limits: RwLock<StoreLimits>,
     reclaim_is_due: AtomicBool,
+    journals: journal::Journals,
 }
 
 #[derive(Clone)]
@@ -91,6 +94,7 @@ impl Store {
             folder: folder.to_owned(),
             limits: RwLock::new(limits),
             reclaim_is_due: AtomicBool::new(false),
+            journals: Default::default(),
         };
         let store = Self { database: Arc::new(database), revoked: Arc::default(), writing: Arc::default() };
         match store.get::<u32>(&Key::format_version())? {
@@ -119,8 +123,21 @@ impl Store {
     pub fn forget_sink(&self, source: &str, sink: &str) -> Result<bool, Fault> {
         let is_known = !self.keys(&Key::new(source, Kind::Cursor).text(sink))?.is_empty();
         use Kind::*;
-        let kinds =
-            [Cursor, Standing, KnownTable, Snapshot, Announcement, Partitions, Skipped, Spool, Witness, Bookmark];
+        let kinds = [
+            Cursor,
+            Standing,
+            KnownTable,
+            Snapshot,
+            Announcement,
+            Partitions,
+            Skipped,
+            Spool,
+            Witness,
+            Bookmark,
+            Marks,
+            Lost,
+            Provisional,
+        ];
         self.delete(kinds.map(|kind| Key::new(source, kind).text(sink))).map(|()| is_known)
     }
 
@@ -207,12 +224,12 @@ impl Store {
 
     pub(crate) fn write(&self, writes: Writes, durability: Durability) -> Result<(), Fault> {
         let (mut batch, batches) = (WriteBatch::default(), self.batches());
-        for write in writes.0 {
+        for write in &writes.0 {
             match write {
-                Write::Put(key, value) => batch.put(key.0, value),
-                Write::Delete(key) => batch.delete(key.0),
-                Write::PutBatch(key, value) => batch.put_cf(batches, key.0, value),
-                Write::DeleteBatch(key) => batch.delete_cf(batches, key.0),
+                Write::Put(key, value) => batch.put(&key.0, value),
+                Write::Delete(key) => batch.delete(&key.0),
+                Write::PutBatch(key, value) => batch.put_cf(batches, &key.0, value),
+                Write::DeleteBatch(key) => batch.delete_cf(batches, &key.0),
                 Write::DeleteValues(prefix) => batch.delete_range(&prefix.0, &prefix.end()),
                 Write::DeleteBatches(prefix) => batch.delete_range_cf(batches, &prefix.0, &prefix.end()),
             }
@@ -224,7 +241,32 @@ impl Store {
         if self.revoked.load(SeqCst) {
             return Err(Fault::transient("a newer generation has taken over"));
         }
-        self.database.db.write_opt(batch, &options).map_err(|error| self.fault(error))
+        self.database.db.write_opt(batch, &options).map_err(|error| self.fault(error))?;
+        self.database.journals.note(&writes);
+        Ok(())
+    }
+
+    pub(crate) fn journal(&self, source: &str) -> Arc<Journal> {
+        self.database.journals.open(Key::source(source))
+    }
+
+    /// The values under `prefix` as they are stored, but for those under `left_out`.
+    pub(crate) fn values_outside(&self, prefix: &Key, left_out: &Key) -> Result<Vec<(Key, Vec<u8>)>, Fault> {
+        let before =
+            self.entries(prefix, prefix).take_while(|entry| !matches!(entry, Ok((key, _)) if **key >= *left_out.0));
+        let entries = before.chain(self.entries(prefix, &Key(left_out.end())));
+        entries.map(|entry| entry.map(|(key, value)| (Key(key.into()), value.into()))).collect()
+    }
+
+    /// What [`Writes::put_aside`] has kept.
+    pub(crate) fn put_aside(&self, key: &Key) -> Result<Option<(u64, Writes)>, Fault> {
+        let bytes = self.database.db.get_pinned_cf(self.batches(), &key.0).map_err(|error| self.fault(error))?;
+        let read = |bytes: &[u8]| Writes::read_aside(bytes).ok_or_else(|| self.damaged("a commit cannot be read"));
+        bytes.as_deref().map(read).transpose()
+    }
+
+    pub(crate) fn has_batch(&self, key: &Key) -> Result<bool, Fault> {
+        Ok(self.database.db.get_pinned_cf(self.batches(), &key.0).map_err(|error| self.fault(error))?.is_some())
     }
 
     pub(crate) fn get<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>, Fault> {

@@ -37,10 +37,15 @@ pub struct Sink {
     /// Or, on Kafka, `avro`.
     /// Default: `"json"`
     pub encoding: Option<Spanned<Choice<Encoding>>>,
-    /// The only one.
+    /// Or, for Kafka and files, [`exactly-once`](exactly-once.md).
     /// Default: `"at-least-once"`
-    #[serde(default)]
-    pub delivery: Choice<Delivery>,
+    pub delivery: Option<Spanned<Choice<Delivery>>>,
+    /// Exactly-once. A source transaction whose records pass this size is split over several commits.
+    /// Default: `"1GiB"`
+    pub max_transaction_size: Option<Spanned<Size>>,
+    /// Exactly-once on Kafka. The topic that holds the sink's state, and its transactional id.
+    /// Default: `"_wakeline.<source>.<sink>"`, and `.<topic_prefix>` if that is set
+    pub state_topic: Option<Spanned<String>>,
     /// The most that is encoded and handed to the sink at a time, from 1KiB to 16MiB. Nothing waits for a batch to fill.
     /// Default: `"128KiB"`, and `"1MiB"` for Feldera
     pub batch_size: Option<Spanned<Size>>,
@@ -168,6 +173,6 @@ choices! {
     SinkKind { Kafka, Nats, Feldera, Http, File, Stdout }
     FormatName { Native, Debezium, Feldera, Pgoutput, Text }
     Encoding { Json, Avro }
-    Delivery { AtLeastOnce }
+    Delivery { AtLeastOnce, ExactlyOnce }
     Compression { Lz4, None, Gzip, Snappy, Zstd }
 }

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use toml::Spanned;
 use wakeline_actors::{Backpressure, LagLimit};
 
 use crate::config::keys::sink::{Compression, Sink};
 use crate::config::parse::Mistake;
-use crate::config::{keys, value};
+use crate::config::{TOPIC_RULE, keys, value};
+use crate::format::topic;
 use crate::secret_command::SecretCommand;
 use crate::sink::kafka;
 
@@ -41,6 +43,7 @@ pub fn settings(name: &Spanned<String>, section: &Sink, base: &Path) -> Result<k
             || section.merge.is_some()
             || section.outbox.is_some()
             || value(&section.transaction_metadata) == Some(true),
+        exactly_once: None,
         compression: match value(&section.compression).unwrap_or_default().0 {
             Compression::Lz4 => "lz4",
             Compression::None => "none",
@@ -56,6 +59,23 @@ pub fn settings(name: &Spanned<String>, section: &Sink, base: &Path) -> Result<k
         tokens: value(&section.oauth_token_command)
             .map(|command| Arc::new(kafka::Tokens::new(SecretCommand::new("oauth_token_command", command.0, base)))),
     })
+}
+
+pub fn transactional(
+    source: &str,
+    name: &Spanned<String>,
+    section: &Sink,
+    max_bytes: usize,
+) -> Result<kafka::Transactional, Mistake> {
+    let prefix = value(&section.topic_prefix).filter(|prefix| prefix != source).map(|prefix| format!(".{prefix}"));
+    let usual = Spanned::new(name.span(), format!("_wakeline.{source}.{name}{}", prefix.unwrap_or_default()));
+    let state_topic = section.state_topic.clone().unwrap_or(usual);
+    if !topic::is_valid(state_topic.get_ref()) {
+        return Err(Mistake::at(&state_topic, format!("`state_topic` will not do: {TOPIC_RULE}")));
+    }
+    let timeout = value(&section.properties).and_then(|all| all.0.get("transaction.timeout.ms")?.parse().ok());
+    let timeout = timeout.map_or(kafka::Transactional::USUAL_TIMEOUT, Duration::from_millis);
+    Ok(kafka::Transactional { state_topic: state_topic.into_inner(), max_bytes, timeout })
 }
 
 pub fn backpressure(section: &keys::Backpressure) -> Result<Backpressure, Mistake> {

@@ -18,7 +18,7 @@ use wakeline_actors::sink::Sink;
 use wakeline_actors::{Extras, SinkSpec, SinkTuning};
 
 use self::formats::FormatConfig;
-use super::keys::sink::{self as keys, Encoding, SinkKind};
+use super::keys::sink::{self as keys, Delivery, Encoding, SinkKind};
 use super::parse::Mistake;
 use super::{SourceConfig, TOPIC_RULE, check_name, value};
 use crate::format::labelled::Labelled;
@@ -35,7 +35,8 @@ pub enum Destination {
     Nats(sink::nats::Settings),
     Feldera(sink::feldera::Settings),
     Http(sink::http::Settings),
-    File(PathBuf),
+    /// With the most that a transaction may hold, if it is exactly-once.
+    File(PathBuf, Option<usize>),
     Stdout,
 }
 
@@ -56,7 +57,7 @@ impl SinkConfig {
     pub async fn check(&self, tables: &[TableKey]) -> Vec<Finding> {
         let findings = match &self.destination {
             Destination::Kafka(settings) => {
-                let outcome = sink::kafka::Kafka(settings.clone()).connection().probe().await;
+                let outcome = sink::kafka::Kafka(settings.clone()).check().await;
                 Ok(vec![Finding::usable(&settings.brokers, outcome)])
             }
             Destination::Nats(settings) => sink::nats::check(settings).await,
@@ -65,12 +66,18 @@ impl SinkConfig {
                 let outcome = Webhook::sink(settings.clone()).connection().probe().await;
                 outcome.map(|()| vec![Severity::Ok.finding(format!("{} takes connections", settings.server.origin))])
             }
-            Destination::File(path) => Ok(vec![Finding::usable(path.display(), sink::file::check(path))]),
+            Destination::File(path, _) => Ok(vec![Finding::usable(path.display(), sink::file::check(path))]),
             Destination::Stdout => Ok(vec![Finding::usable("stdout", Ok(()))]),
         };
         let mut findings = findings.unwrap_or_else(|fault| vec![Severity::Error.finding(fault.message)]);
         findings.extend(self.format.check(tables.iter().filter(|table| self.takes(&table.name))));
         findings
+    }
+
+    /// Only an exactly-once Kafka sink has one.
+    pub fn state_topic(&self) -> Option<&str> {
+        let Destination::Kafka(settings) = &self.destination else { return None };
+        settings.exactly_once.as_ref().map(|transactional| &*transactional.state_topic)
     }
 
     fn takes(&self, table: &TableName) -> bool {
@@ -89,7 +96,7 @@ impl SinkConfig {
             source.skip_operations.iter().chain(by_table).any(|it| matches!(it, Operation::Insert | Operation::Delete));
         let is_kafka = matches!(self.destination, Destination::Kafka(_));
         let layout = Layout {
-            writes_keys: is_kafka || matches!(self.destination, Destination::File(_)),
+            writes_keys: is_kafka || matches!(self.destination, Destination::File(..)),
             joins_key_changes: !is_kafka && !skips_half,
         };
         let format = self.format.build(self, source, layout);
@@ -104,7 +111,7 @@ impl SinkConfig {
             }
             Destination::Feldera(settings) => sink::feldera::sink(settings.clone(), with_ids(format)),
             Destination::Http(settings) => (Box::new(Webhook::sink(settings.clone())), with_ids(format)),
-            Destination::File(path) => (Box::new(sink::file::sink(path.clone())), format),
+            Destination::File(path, limit) => (Box::new(sink::file::sink(path.clone(), *limit)), format),
             Destination::Stdout => (Box::new(sink::stdout::sink()), format),
         };
         let topic: Box<dyn Fn(&TableName) -> String + Send + Sync> = match &self.destination {
@@ -142,7 +149,13 @@ pub fn attach(
         };
         let sink = resolve(name, section, &sources[index], base)?;
         if let Some(other) = sources.iter().flat_map(|source| &source.sinks).find(|other| collide(other, &sink)) {
-            let remedy = if section.r#type.0 == SinkKind::File { "path" } else { "topic_prefix" };
+            let remedy = if section.r#type.0 == SinkKind::File {
+                "path"
+            } else if shares_state_topic(other, &sink) {
+                "state_topic"
+            } else {
+                "topic_prefix"
+            };
             return Err(Mistake::at(
                 name,
                 format!("this sink would write over {}. Give it its own `{remedy}`", other.name),
@@ -159,11 +172,15 @@ pub fn attach(
     }
 }
 
+fn shares_state_topic(a: &SinkConfig, b: &SinkConfig) -> bool {
+    a.state_topic().is_some() && a.state_topic() == b.state_topic()
+}
+
 fn collide(a: &SinkConfig, b: &SinkConfig) -> bool {
     match (&a.destination, &b.destination) {
-        (Destination::File(path), Destination::File(other)) => path == other,
+        (Destination::File(path, _), Destination::File(other, _)) => path == other,
         (Destination::Kafka(kafka), Destination::Kafka(other)) => {
-            kafka.brokers == other.brokers && a.topics.prefix == b.topics.prefix
+            kafka.brokers == other.brokers && (a.topics.prefix == b.topics.prefix || shares_state_topic(a, b))
         }
         (Destination::Nats(nats), Destination::Nats(other)) => {
             nats.servers == other.servers && a.topics.prefix == b.topics.prefix
@@ -192,6 +209,20 @@ fn resolve(
     if let Some(avro) = avro.filter(|_| kind != SinkKind::Kafka) {
         return Err(Mistake::at(avro, "encoding = \"avro\" applies only with type = \"kafka\""));
     }
+    let exactly_once = section.delivery.as_ref().filter(|delivery| delivery.get_ref().0 == Delivery::ExactlyOnce);
+    if let Some(delivery) = exactly_once.filter(|_| !matches!(kind, SinkKind::Kafka | SinkKind::File)) {
+        return Err(Mistake::at(
+            delivery,
+            "delivery = \"exactly-once\" applies only with type = \"kafka\" or \"file\"",
+        ));
+    }
+    if let Some((delivery, reason)) = exactly_once.zip(source.upstream.refuses_exactly_once()) {
+        return Err(Mistake::at(delivery, reason));
+    }
+    only_if!(section, exactly_once.is_some(), "delivery = \"exactly-once\"": max_transaction_size state_topic);
+    only_if!(section, kind == SinkKind::Kafka, "type = \"kafka\"": state_topic);
+    let transaction_bytes =
+        exactly_once.map(|_| value(&section.max_transaction_size).map_or(1 << 30, |size| size.0 as usize));
     let is_avro = avro.is_some();
     only_if!(section, !is_avro, "encoding = \"json\"": include_schema include_key_schema outbox);
     only_if!(section, source.upstream.logs_ddl(), "a MySQL or MariaDB source": ddl_topic);
@@ -220,9 +251,16 @@ fn resolve(
         SinkKind::Nats => Destination::Nats(nats::settings(name, section, &topics.prefix, base)?),
         SinkKind::Feldera => Destination::Feldera(http::feldera(name, section, base)?),
         SinkKind::Http => Destination::Http(http::webhook(name, section, &format, base)?),
-        SinkKind::Kafka => Destination::Kafka(kafka::settings(name, section, base)?),
+        SinkKind::Kafka => {
+            let transactional = transaction_bytes.map(|bytes| kafka::transactional(&source.name, name, section, bytes));
+            Destination::Kafka(sink::kafka::Settings {
+                exactly_once: transactional.transpose()?,
+                ..kafka::settings(name, section, base)?
+            })
+        }
         SinkKind::File => Destination::File(
             base.join(value(&section.path).ok_or_else(|| Mistake::at(name, "a file sink needs `path`"))?),
+            transaction_bytes,
         ),
         SinkKind::Stdout => Destination::Stdout,
     };

@@ -54,6 +54,7 @@ impl SourceConfig {
             fetch_unchanged: self.fetch_unchanged,
             skip_operations: self.skip_operations.clone(),
             shaping: self.shapes.clone().map(|shapes| shapes as _),
+            lease: None,
             tuning: Tunable::new(self.tuning(config)),
         }
     }

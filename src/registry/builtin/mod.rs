@@ -8,7 +8,6 @@ mod api;
 mod catalog;
 mod equivalence;
 mod keeper;
-mod reader;
 mod record;
 mod topic;
 mod writer;

@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use wakeline_actors::Fault;
 use wakeline_actors::format::WireSchema;
 
 use super::Settings;
 use super::catalog::Catalog;
-use super::reader::Reader;
 use super::record::{self, Content};
 use super::writer::Writer;
+use crate::sink::kafka::Reader;
 use crate::sink::kafka::topics::{self, Description, IfAbsent};
 
 /// How long Kafka may make no progress.
@@ -18,13 +17,9 @@ pub const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Refuses a topic that could lose or reorder schemas.
 pub fn inspect(settings: &Settings, if_absent: IfAbsent) -> Result<Option<Description>, Fault> {
-    let (mut kafka, name) = (settings.kafka.clone(), &settings.topic);
-    (kafka.partitions, kafka.topic_config) = (Some(1), [("cleanup.policy".into(), "compact".into())].into());
-    let admin = topics::admin(&kafka)?;
-    let description = topics::describe(&kafka, admin.inner(), &admin, name, if_absent);
-    // Closing it takes a tenth of a second, which the first record should not wait for.
-    std::thread::spawn(move || drop(admin));
-    let Some(description) = description? else { return Ok(None) };
+    let name = &settings.topic;
+    let description = topics::describe_own(&settings.kafka, name, &[("cleanup.policy", "compact")], if_absent)?;
+    let Some(description) = description else { return Ok(None) };
     if description.partitions != 1 {
         return Err(Fault::definite(format!(
             "the topic {name} has {} partitions, and schemas need one order. Set `topic` in [registry] to one with a \
@@ -32,9 +27,7 @@ pub fn inspect(settings: &Settings, if_absent: IfAbsent) -> Result<Option<Descri
             description.partitions
         )));
     }
-    let setting = |name| description.config.get(name).map(String::as_str);
-    let is_limited = ["retention.ms", "retention.bytes"].into_iter().any(|limit| setting(limit) != Some("-1"));
-    if setting("cleanup.policy").is_some_and(|policy| policy.contains("delete")) && is_limited {
+    if description.deletes_records() {
         return Err(Fault::definite(format!(
             "the topic {name} deletes old records, which would leave published Avro undecodable. Set its \
              cleanup.policy to compact"
@@ -51,10 +44,6 @@ pub fn doubt(name: &str, description: &Description) -> Option<String> {
         .then(|| format!("cannot read the settings of the topic {name}. Make sure that its cleanup.policy is compact"))
 }
 
-pub fn client_fault(error: KafkaError) -> Fault {
-    Fault::definite(format!("cannot set up the Kafka client: {error}. Correct the sink's `properties`"))
-}
-
 /// Of no more use after a fault.
 pub struct Log<'a> {
     settings: &'a Settings,
@@ -67,7 +56,8 @@ pub struct Log<'a> {
 
 impl<'a> Log<'a> {
     pub fn read_whole(settings: &'a Settings) -> Result<(Self, Catalog), Fault> {
-        let mut log = Self { settings, reader: Reader::new(settings)?, writer: None, last: None };
+        let mut log =
+            Self { settings, reader: Reader::new(&settings.kafka, &settings.topic)?, writer: None, last: None };
         let mut catalog = Catalog::default();
         log.read_on()?.into_iter().for_each(|schema| catalog.add(schema));
         Ok((log, catalog))
@@ -77,17 +67,19 @@ impl<'a> Log<'a> {
     /// that this is still the same topic: librdkafka would carry on in a recreated one at the old offset.
     pub fn read_on(&mut self) -> Result<Vec<WireSchema>, Fault> {
         let name = &self.settings.topic;
-        let records = self.reader.read(self.last.as_ref().map(|(offset, _)| *offset));
-        let mut records = records.map_err(|code| self.fault("read", code))?.into_iter();
-        if self.last.is_some() && self.last != records.next().map(|record| (record.offset, record.key)) {
+        let (mut records, from) = (Vec::new(), self.last.as_ref().map(|(offset, _)| *offset));
+        let read = self.reader.read(from, |it| records.push((it.offset, it.key.to_vec(), record::decode(it.value))));
+        read.map_err(|code| topics::access_fault("read", name, code))?;
+        let mut records = records.into_iter();
+        if self.last.is_some() && self.last != records.next().map(|(offset, key, _)| (offset, key)) {
             return Err(Fault::transient(format!("the topic {name} has been replaced")));
         }
         let mut schemas = Vec::new();
-        for record in records {
-            match record::decode(&record.value) {
+        for (offset, key, content) in records {
+            match content {
                 Content::Schema(schema) => {
                     schemas.push(schema);
-                    self.last = Some((record.offset, record.key));
+                    self.last = Some((offset, key));
                 }
                 Content::Newer(format) => {
                     return Err(Fault::definite(format!(
@@ -102,7 +94,7 @@ impl<'a> Log<'a> {
                     )));
                 }
                 // Every node passes over it alike, and refusing would stop Avro for good.
-                Content::Foreign => tracing::debug!(topic = name, record.offset, "passed over a foreign record"),
+                Content::Foreign => tracing::debug!(topic = name, offset, "passed over a foreign record"),
             }
         }
         Ok(schemas)
@@ -117,7 +109,8 @@ impl<'a> Log<'a> {
             Some(writer) => writer,
             none => none.insert(Writer::new(self.settings)?),
         };
-        let written = writer.append(schemas).map_err(|code| self.fault("write to", code))?;
+        let written =
+            writer.append(schemas).map_err(|code| topics::access_fault("write to", &self.settings.topic, code))?;
         let read = self.read_on()?;
         if self.last.as_ref().map(|(offset, _)| *offset) < written {
             return Err(Fault::transient(format!("the topic {} does not show its last record", self.settings.topic)));
@@ -127,15 +120,5 @@ impl<'a> Log<'a> {
 
     pub fn tidy(&self) {
         self.writer.iter().for_each(Writer::tidy);
-    }
-
-    fn fault(&self, action: &str, code: Code) -> Fault {
-        let message = format!("cannot {action} the topic {}: {code}", self.settings.topic);
-        match code {
-            Code::TopicAuthorizationFailed => {
-                Fault::definite(format!("{message}. Allow wakeline's user to {action} it"))
-            }
-            _ => Fault::transient(message),
-        }
     }
 }

@@ -10,9 +10,10 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 use wakeline_actors::Fault;
 use wakeline_actors::format::WireSchema;
 
-use super::topic::{TIMEOUT, client_fault};
+use super::topic::TIMEOUT;
 use super::{Settings, record};
 use crate::sink::kafka::Context;
+use crate::sink::kafka::topics::client_fault;
 
 struct Reports {
     context: Context,

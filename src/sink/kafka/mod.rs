@@ -1,13 +1,14 @@
 //! The Kafka sink: idempotent, `acks=all`, one topic per table.
 
-mod fan;
 mod lag;
 mod murmur;
 mod producer;
+mod reader;
 mod rounds;
 mod settings;
 mod tokens;
 pub mod topics;
+mod transactions;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -20,11 +21,13 @@ use rdkafka::error::RDKafkaErrorCode;
 use tokio::sync::Semaphore;
 use wakeline_actors::Fault;
 use wakeline_actors::format::{Placement, Record, Records, Undeliverable};
-use wakeline_actors::sink::{Connection, ConsumerLag, Outlet, Receipt, Sink};
+use wakeline_actors::sink::{Connection, ConsumerLag, ExactlyOnce, Outlet, Receipt, Sink, Transactions};
 
 pub use producer::Context;
+pub use reader::Reader;
 pub use settings::{Settings, refuse_property};
 pub use tokens::Tokens;
+pub use transactions::Transactional;
 
 use self::producer::Producer;
 use self::rounds::Topic;
@@ -38,15 +41,33 @@ const BATCH_FRAMING_BYTES: usize = 96;
 
 pub struct Kafka(pub Settings);
 
+impl Kafka {
+    /// Changes nothing, and fences nobody.
+    pub async fn check(self) -> Result<(), Fault> {
+        self.connection().probe().await?;
+        let Some(transactional) = self.0.exactly_once.clone() else { return Ok(()) };
+        blocking(move || transactional.inspect(&self.0, topics::IfAbsent::Rehearse)).await
+    }
+}
+
 impl Sink for Kafka {
     fn orders_by_topic(&self) -> bool {
         !self.0.is_one_stream
     }
 
+    fn has_topics(&self) -> bool {
+        true
+    }
+
+    fn exactly_once(&self) -> Option<ExactlyOnce> {
+        let Transactional { state_topic, max_bytes, timeout } = self.0.exactly_once.as_ref()?;
+        Some(ExactlyOnce { place: format!("the topic {state_topic}"), max_bytes: *max_bytes, max_time: *timeout / 2 })
+    }
+
     fn connection(&self) -> Arc<dyn Connection> {
         let (settings, opens) = (self.0.clone(), Semaphore::new(OPENS_AT_ONCE));
-        let (producers, admin, lag, has_new_topic, refusers) = Default::default();
-        Arc::new(Cluster(Arc::new(Clients { settings, producers, admin, opens, lag, has_new_topic, refusers })))
+        let (producers, admin, lag, has_new_topic, state_outlet) = Default::default();
+        Arc::new(Cluster(Arc::new(Clients { settings, producers, admin, opens, lag, has_new_topic, state_outlet })))
     }
 }
 
@@ -56,6 +77,8 @@ struct Producers {
     by_use: HashMap<(usize, Option<String>), Arc<Producer>>,
     /// Topics that have ended a producer. Each now gets its own, so that it cannot keep interrupting the others.
     isolated: HashSet<String>,
+    /// Stands in for all others, and is not replaced when it fails.
+    transactional: Option<Arc<Producer>>,
     closed: bool,
 }
 
@@ -67,8 +90,7 @@ struct Clients {
     opens: Semaphore,
     lag: Mutex<lag::Watcher>,
     has_new_topic: AtomicBool,
-    /// The topics that have refused a record of a [`fan::Fan`].
-    refusers: Mutex<HashMap<String, TopicFacts>>,
+    state_outlet: Mutex<Option<KafkaOutlet>>,
 }
 
 impl Drop for Clients {
@@ -81,11 +103,17 @@ impl Drop for Clients {
 
 struct Cluster(Arc<Clients>);
 
+fn is_closed() -> Fault {
+    Fault::transient("the sink is closed")
+}
+
 impl Clients {
     fn producer(&self, batch_bytes: usize, topic: Option<&str>) -> Result<Arc<Producer>, Fault> {
-        let Producers { by_use, isolated, closed } = &mut *self.producers.lock();
+        let Producers { by_use, isolated, transactional, closed } = &mut *self.producers.lock();
         if *closed {
-            return Err(Fault::transient("the sink is closed"));
+            return Err(is_closed());
+        } else if let Some(producer) = transactional {
+            return Ok(producer.clone());
         }
         for (_, failed) in by_use.extract_if(|_, producer| producer.has_failed()) {
             failed.abandon();
@@ -100,6 +128,20 @@ impl Clients {
             by_use.insert(purpose.clone(), producer);
         }
         Ok(by_use[&purpose].clone())
+    }
+
+    fn adopt(&self, transactional: Arc<Producer>) -> Result<(), Fault> {
+        let mut producers = self.producers.lock();
+        if producers.closed {
+            return Err(is_closed());
+        }
+        producers.by_use.clear();
+        producers.transactional = Some(transactional);
+        Ok(())
+    }
+
+    fn disown(&self) {
+        self.producers.lock().transactional.take().inspect(|producer| producer.abandon());
     }
 
     fn main_producer(&self) -> Result<Arc<Producer>, Fault> {
@@ -166,8 +208,7 @@ impl Connection for Cluster {
     }
 
     async fn open(&self, topic: Option<&str>) -> Result<Box<dyn Outlet>, Fault> {
-        let clients = self.0.clone();
-        let Some(topic) = topic.map(str::to_owned) else { return Ok(Box::new(fan::Fan::open(clients).await?)) };
+        let (clients, topic) = (self.0.clone(), topic.expect("it has topics").to_owned());
         let _turn = self.0.opens.acquire().await;
         Ok(Box::new(blocking(move || clients.open(&topic)).await?))
     }
@@ -184,10 +225,18 @@ impl Connection for Cluster {
         .await
     }
 
+    fn transactions(&self) -> Option<&dyn Transactions> {
+        self.0.settings.exactly_once.as_ref().map(|_| self as _)
+    }
+
     fn close(&self) {
-        let mut producers = self.0.producers.lock();
-        producers.closed = true;
-        producers.by_use.drain().for_each(|(_, producer)| producer.abandon());
+        let Producers { by_use, transactional, closed, .. } = &mut *self.0.producers.lock();
+        *closed = true;
+        by_use
+            .drain()
+            .map(|(_, producer)| producer)
+            .chain(transactional.take())
+            .for_each(|producer| producer.abandon());
     }
 }
 
@@ -198,29 +247,22 @@ struct KafkaOutlet {
     batch_bytes: usize,
 }
 
-impl TopicFacts {
+impl Outlet for KafkaOutlet {
     #[inline]
-    fn admit(&self, name: &str, records: &Records, record: &Record) -> Result<(), Undeliverable> {
-        let (bytes, limit) = (rounds::wire_bytes(records, record), self.limit);
+    fn admit(&self, records: &Records, record: &Record) -> Result<(), Undeliverable> {
+        let (name, bytes, limit) = (&self.name, rounds::wire_bytes(records, record), self.facts.limit);
         // Measured before compression, which can add a little to bytes that do not compress.
         if bytes + bytes / 1024 + BATCH_FRAMING_BYTES > limit {
             return Err(Undeliverable(format!(
                 "its record is over the {limit} bytes that the topic {name} accepts. Raise the topic's max.message.bytes"
             )));
         }
-        if record.key.is_none() && self.is_compacted {
+        if record.key.is_none() && self.facts.is_compacted {
             return Err(Undeliverable(format!(
                 "it has no key, and the topic {name} is compacted. Set the topic's cleanup.policy to delete"
             )));
         }
         Ok(())
-    }
-}
-
-impl Outlet for KafkaOutlet {
-    #[inline]
-    fn admit(&self, records: &Records, record: &Record) -> Result<(), Undeliverable> {
-        self.facts.admit(&self.name, records, record)
     }
 
     fn partitions(&self) -> Option<u32> {

@@ -1,10 +1,11 @@
 //! A librdkafka producer. The first record that fails ends it and fails all that it holds, so none can overtake that one.
 
+use std::ffi::CStr;
 use std::mem::ManuallyDrop;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::bindings::{self as c, rd_kafka_resp_err_t as Code};
@@ -86,6 +87,7 @@ impl Context {
         let refused = |remedy| format!("Kafka refused a record for {topic}: {code}{remedy}");
         match code {
             PurgeQueue | PurgeInflight | Fatal => self.fail(replaced(), None),
+            Fenced | ProducerFenced | InvalidProducerEpoch => self.fail(transaction_fault(code, ""), None),
             TopicAuthorizationFailed => {
                 self.fail(Fault::definite(refused(". Allow wakeline's user to write to it")), Some(topic))
             }
@@ -112,14 +114,31 @@ fn replaced() -> Fault {
     Fault::transient("the Kafka producer is being replaced")
 }
 
+fn transaction_fault(code: RDKafkaErrorCode, text: &str) -> Fault {
+    use RDKafkaErrorCode::*;
+    match code {
+        Fenced | ProducerFenced | InvalidProducerEpoch => Fault::transient(
+            "Kafka has fenced it: another wakeline has taken the sink over, or the transaction timed out",
+        ),
+        TransactionalIdAuthorizationFailed => Fault::definite(format!(
+            "{text}. Allow wakeline's user to write and describe the transactional id that is named like the state topic"
+        )),
+        InvalidTransactionTimeout => Fault::definite(format!(
+            "{text}. Set transaction.timeout.ms in `properties` to the brokers' transaction.max.timeout.ms, or less"
+        )),
+        OperationTimedOut => Fault::transient(
+            "Kafka's transaction coordinator does not answer. With fewer than three brokers, lower their \
+             transaction.state.log.replication.factor and transaction.state.log.min.isr",
+        ),
+        _ => Fault::transient(text),
+    }
+}
+
 pub struct Producer(ManuallyDrop<ThreadedProducer<Context>>);
 
 impl Producer {
     pub fn new(config: &ClientConfig, context: Context) -> Result<Arc<Self>, Fault> {
-        let producer = config.create_with_context(context);
-        let producer = producer.map_err(|error| {
-            Fault::definite(format!("cannot set up the Kafka client: {error}. Correct the sink's `properties`"))
-        })?;
+        let producer = config.create_with_context(context).map_err(super::topics::client_fault)?;
         Ok(Arc::new(Self(ManuallyDrop::new(producer))))
     }
 
@@ -139,6 +158,32 @@ impl Producer {
     pub fn abandon(&self) {
         self.0.context().fail(replaced(), None);
         self.0.purge(PurgeConfig::default().queue().inflight().non_blocking());
+    }
+
+    /// Makes one of librdkafka's transaction calls, which is given the client and how long it may wait. Without
+    /// `patience`, it is tried until this producer ends. Blocks.
+    pub fn transact(
+        &self,
+        patience: Option<Duration>,
+        call: impl Fn(*mut c::rd_kafka_t, i32) -> *mut c::rd_kafka_error_t,
+    ) -> Result<(), Fault> {
+        let began = Instant::now();
+        loop {
+            let error = call(self.client().native_ptr(), 1000);
+            if error.is_null() {
+                return Ok(());
+            }
+            // SAFETY: the error is ours, and its text is copied before it is destroyed.
+            let (code, text, is_retriable) = unsafe {
+                let text = CStr::from_ptr(c::rd_kafka_error_string(error)).to_string_lossy().into_owned();
+                let facts = (c::rd_kafka_error_code(error).into(), text, c::rd_kafka_error_is_retriable(error) != 0);
+                c::rd_kafka_error_destroy(error);
+                facts
+            };
+            if !is_retriable || self.has_failed() || patience.is_some_and(|patience| began.elapsed() > patience) {
+                return Err(transaction_fault(code, &text));
+            }
+        }
     }
 
     /// Whether a broker answers. Blocks.

@@ -8,9 +8,9 @@ use rdkafka::client::{Client, ClientContext};
 use rdkafka::error::KafkaError;
 use wakeline_actors::Fault;
 
-use super::Tokens;
 use super::rounds::ROUND_RECORDS;
 use super::topics::ASSUMED_LIMIT;
+use super::{Tokens, Transactional};
 
 /// Set by us, because a promise rests on each. A config may only repeat the value.
 const FIXED: [(&[&str], &[&str], &str); 10] = [
@@ -30,7 +30,7 @@ const REPLACED: [(&[&str], &str); 5] = [
     (&["bootstrap.servers", "metadata.broker.list"], "use `brokers`"),
     (&["compression.type", "compression.codec"], "use `compression`"),
     (&["batch.num.messages"], "use batch.size"),
-    (&["transactional.id"], "the sink does not use transactions"),
+    (&["transactional.id"], "use `delivery` and `state_topic`"),
     (
         &["retries", "message.send.max.retries", "queuing.strategy"],
         "changes are retried, in order, for as long as it takes",
@@ -42,6 +42,7 @@ pub struct Settings {
     pub brokers: String,
     /// All tables go through one Publisher, because they share topics or their order across topics counts.
     pub is_one_stream: bool,
+    pub exactly_once: Option<Transactional>,
     pub compression: &'static str,
     /// For new topics. `None` leaves it to the broker.
     pub partitions: Option<i32>,
@@ -90,7 +91,7 @@ impl Settings {
     /// For a consumer that looks at a few records, and commits nothing.
     pub fn consumer_config(&self) -> ClientConfig {
         let mut config = self.client_config();
-        config.remove("group.id").set("enable.auto.commit", "false");
+        config.remove("group.id").set("enable.auto.commit", "false").set("isolation.level", "read_committed");
         config.set("message.max.bytes", "1000000").set("queued.max.messages.kbytes", "4096");
         config.set("fetch.queue.backoff.ms", "5");
         config

@@ -31,6 +31,14 @@ pub struct Description {
     pub config: HashMap<String, String>,
 }
 
+impl Description {
+    pub fn deletes_records(&self) -> bool {
+        let setting = |name| self.config.get(name).map(String::as_str);
+        let is_limited = ["retention.ms", "retention.bytes"].into_iter().any(|limit| setting(limit) != Some("-1"));
+        is_limited && setting("cleanup.policy").is_some_and(|policy| policy.contains("delete"))
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum IfAbsent {
     Create,
@@ -55,6 +63,22 @@ pub fn prepare(settings: &Settings, client: &Client<Context>, admin: &Admin, top
     let limit = setting("max.message.bytes").and_then(|limit| limit.parse().ok());
     let is_compacted = setting("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
     Ok(TopicFacts { partitions, limit: settings.max_record_bytes.or(limit).unwrap_or(ASSUMED_LIMIT), is_compacted })
+}
+
+/// For a topic that only wakeline reads. A new one gets one partition and this config.
+pub fn describe_own(
+    settings: &Settings,
+    topic: &str,
+    config: &[(&str, &str)],
+    if_absent: IfAbsent,
+) -> Result<Option<Description>, Fault> {
+    let topic_config = config.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    let settings = Settings { partitions: Some(1), topic_config, ..settings.clone() };
+    let admin = admin(&settings)?;
+    let description = describe(&settings, admin.inner(), &admin, topic, if_absent);
+    // Closing it takes a tenth of a second, which the first record should not wait for.
+    std::thread::spawn(move || drop(admin));
+    description
 }
 
 /// `None` only after a rehearsal.
@@ -129,6 +153,18 @@ fn create(settings: &Settings, admin: &Admin, topic: &str, if_absent: IfAbsent) 
         _ => return Err(Fault::transient(format!("cannot create the topic {topic}: {code}"))),
     };
     Err(Fault::definite(format!("cannot create the topic {topic}: {code}. {remedy}")))
+}
+
+pub fn client_fault(error: KafkaError) -> Fault {
+    Fault::definite(format!("cannot set up the Kafka client: {error}. Correct the sink's `properties`"))
+}
+
+pub fn access_fault(action: &str, topic: &str, code: Code) -> Fault {
+    let message = format!("cannot {action} the topic {topic}: {code}");
+    match code {
+        Code::TopicAuthorizationFailed => Fault::definite(format!("{message}. Allow wakeline's user to {action} it")),
+        _ => Fault::transient(message),
+    }
 }
 
 pub fn invalid_name(topic: &str) -> Fault {

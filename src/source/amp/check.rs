@@ -21,6 +21,12 @@ impl Upstream for Settings {
         Arc::new(Amp { settings: self, backlog: Default::default() })
     }
 
+    fn refuses_exactly_once(&self) -> Option<&'static str> {
+        Some(
+            "an Amp source cannot be exactly-once: it undoes a reorganisation from rows that only its state folder has",
+        )
+    }
+
     fn connector(&self) -> &'static str {
         "amp"
     }

@@ -109,6 +109,13 @@ async fn open_session(
         let listing = describe::list(&mut connection, &shared.server).await?;
         start::take_in_tables(&shared, &mut catalog, &mut mark, listing).await?;
     }
+    for prepared in &mut mark.prepared {
+        if !Waiting::has_rows(notebook, prepared).await? {
+            let reason = "an XA transaction was committed whose rows were only in a state folder that is lost, or on another node";
+            prepared.gaps.extend(catalog.captured().map(|table| (table.clone(), reason.into())));
+            prepared.batches = 0;
+        }
+    }
     (catalog.memo.start, catalog.memo.selection) = (mark.clone(), selection);
     let survey = catalog.survey(position, Vec::new()).unwrap_or_default();
     let mut waiting = Waiting::load(notebook, &mark).await?;

@@ -29,7 +29,9 @@ pub async fn connect(source: &Postgres, resume: Resume) -> Result<Session, Fault
     }
     let mut replication = pool.replication().await?;
     let host = pool.host.to_string();
-    let mut existing = Slot::find_idle(&mut sql, &settings.slot, source.reader.load(Relaxed)).await?;
+    // Our own last connection may hang half-open.
+    let own = source.reader.load(Relaxed);
+    let mut existing = Slot::find_idle(&mut sql, &settings.slot, |pid| resume.evicts || pid == own).await?;
     let (server, end) = slot::identify(&mut replication, host.clone()).await?;
     let inventory = Inventory::load(&mut sql, &settings.publication).await?;
 

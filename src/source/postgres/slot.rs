@@ -58,8 +58,12 @@ impl Slot {
         Ok(())
     }
 
-    /// The slot once nobody reads it. `former_reader` was our own, on a connection that may hang half-open, and is ended.
-    pub async fn find_idle(connection: &mut Connection, name: &str, former_reader: u32) -> Result<Option<Self>, Fault> {
+    /// The slot once nobody reads it. A reader whose process `is_stale` is ended.
+    pub async fn find_idle(
+        connection: &mut Connection,
+        name: &str,
+        is_stale: impl Fn(u32) -> bool,
+    ) -> Result<Option<Self>, Fault> {
         let began = Instant::now();
         loop {
             match Self::find(connection, name).await? {
@@ -68,7 +72,7 @@ impl Slot {
                         "the slot {name} is being read by another client (server process {pid}). Stop that one, or give this source its own `slot`"
                     )));
                 }
-                Some(Self { reader: Some(pid), .. }) if pid == former_reader => terminate(connection, pid).await,
+                Some(Self { reader: Some(pid), .. }) if is_stale(pid) => terminate(connection, pid).await,
                 Some(Self { reader: Some(_), .. }) => {}
                 idle => return Ok(idle),
             }

@@ -98,7 +98,7 @@ impl Settings {
 
     /// Whether the slot exists, and a publication of ours: one that someone else made stays.
     async fn find_leftovers(&self, connection: &mut Connection) -> Result<(bool, bool), Fault> {
-        let has_slot = Slot::find_idle(connection, &self.slot, 0).await?.is_some();
+        let has_slot = Slot::find_idle(connection, &self.slot, |_| false).await?.is_some();
         let inventory = Inventory::load(connection, &self.publication).await?;
         Ok((has_slot, inventory.publication.is_some() && self.manages(&inventory)))
     }

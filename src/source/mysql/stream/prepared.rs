@@ -39,6 +39,10 @@ impl Waiting {
         Ok(waiting)
     }
 
+    pub async fn has_rows(notebook: &Notebook, prepared: &Prepared) -> Result<bool, Fault> {
+        Ok(prepared.batches == 0 || notebook.has_batch(&[NOTES, &prepared.position.to_string(), "0"]).await?)
+    }
+
     pub fn has_new_batches(&self) -> bool {
         self.has_new_batches
     }

@@ -1,21 +1,33 @@
 //! One JSON object per record, appended to a file.
 
+mod commits;
+
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use wakeline_actors::Fault;
 use wakeline_actors::format::{Records, Span};
-use wakeline_actors::sink::Sink;
+use wakeline_actors::sink::{ExactlyOnce, KeptChanges, KeptState, Sink};
 
-use super::lines::{Lines, Target, sync_if_possible};
+pub use commits::path_beside as state_path;
+
+use self::commits::Commits;
+use super::lines::{Committing, Lines, Target, sync_if_possible};
 use crate::format::json::write_string;
 
 const LINE_START: &[u8] = b"{\"topic\":";
 
-pub fn sink(path: PathBuf) -> impl Sink {
-    Lines::new(Appender { path, open: None })
+/// It is exactly-once if `max_transaction_bytes` is given.
+pub fn sink(path: PathBuf, max_transaction_bytes: Option<usize>) -> impl Sink {
+    let place = state_path(&path).display().to_string();
+    let exactly_once = max_transaction_bytes.map(|max_bytes| ExactlyOnce { place, max_bytes, max_time: Duration::MAX });
+    let is_exactly_once = exactly_once.is_some();
+    let appender =
+        Appender { path, open: None, is_exactly_once, commits: None, staged: Vec::new(), has_uncommitted: false };
+    Lines::new(appender).with_transactions(exactly_once)
 }
 
 /// Whether the file could be appended to. It is neither created nor changed.
@@ -33,24 +45,79 @@ struct Appender {
     path: PathBuf,
     /// With its inode.
     open: Option<(File, u64)>,
+    is_exactly_once: bool,
+    /// `None` until the state is recalled, and after a failure.
+    commits: Option<Commits>,
+    staged: KeptChanges,
+    has_uncommitted: bool,
 }
 
 impl Appender {
+    fn reopen(&mut self) -> io::Result<(File, u64)> {
+        let ((file, inode), state) = (open(&self.path)?, state_path(&self.path));
+        match &mut self.commits {
+            Some(commits) => commits.commit(&file, Vec::new())?,
+            // Were the sink made exactly-once again, that would have it cut off all that is written from here on.
+            None if !self.is_exactly_once && state.exists() => std::fs::remove_file(state)?,
+            None => {}
+        }
+        Ok((file, inode))
+    }
+
     fn attempt(&mut self, action: impl FnOnce(&mut File) -> io::Result<()>) -> Result<(), Fault> {
         let (mut file, inode) = self.open.take().expect("prepared before each write");
-        action(&mut file).map_err(|error| fault(&self.path, error))?;
+        action(&mut file).inspect_err(|_| self.commits = None).map_err(|error| fault(&self.path, error))?;
         self.open = Some((file, inode));
+        Ok(())
+    }
+}
+
+impl Committing for Appender {
+    fn recall(&mut self) -> Result<KeptState, Fault> {
+        (self.open, self.commits, self.has_uncommitted) = (None, None, false);
+        let mut recall = || {
+            if self.path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+                return Err(io::Error::other("only a plain file can be exactly-once"));
+            }
+            let (file, inode) = open(&self.path)?;
+            let (commits, state) = Commits::open(state_path(&self.path), &file)?;
+            (self.open, self.commits) = (Some((file, inode)), Some(commits));
+            Ok(state)
+        };
+        recall().map_err(|error| fault(&self.path, error))
+    }
+
+    fn stage(&mut self, changes: KeptChanges) {
+        self.staged = changes;
+    }
+
+    fn commit(&mut self) -> Result<(), Fault> {
+        let (Some(mut commits), staged) = (self.commits.take(), std::mem::take(&mut self.staged)) else {
+            return Err(Fault::transient(format!("writing to {} has failed", self.path.display())));
+        };
+        self.open = self
+            .open
+            .take()
+            .map_or_else(|| open(&self.path), Ok)
+            .map(Some)
+            .map_err(|error| fault(&self.path, error))?;
+        self.attempt(|file| commits.commit(file, staged))?;
+        (self.commits, self.has_uncommitted) = (Some(commits), false);
         Ok(())
     }
 }
 
 impl Target for Appender {
     fn prepare(&mut self) -> Result<(), Fault> {
+        // A transaction stays in one file.
+        if self.has_uncommitted {
+            return self.commits.as_ref().map(drop).ok_or_else(|| Fault::transient("an earlier write has failed"));
+        }
         // A file that was rotated away or deleted is replaced, so that nothing is written where nobody looks.
         let inode = self.path.metadata().ok().map(|metadata| metadata.ino());
         if self.open.as_ref().is_none_or(|(_, open)| Some(*open) != inode) {
             self.open = None;
-            self.open = Some(open(&self.path).map_err(|error| fault(&self.path, error))?);
+            self.open = Some(self.reopen().map_err(|error| fault(&self.path, error))?);
         }
         Ok(())
     }
@@ -77,6 +144,7 @@ impl Target for Appender {
     }
 
     fn write(&mut self, lines: &[u8]) -> Result<(), Fault> {
+        self.has_uncommitted = self.is_exactly_once;
         self.attempt(|file| file.write_all(lines))
     }
 

@@ -1,0 +1,92 @@
+//! An exactly-once sink's open transaction, and when it is to be committed.
+//!
+//! It ends at a *seal*: a task behind which no source transaction and no snapshot chunk is half sent. Acknowledged tasks
+//! give up their memory at once, so a transaction may be far larger than the budget. What they change in the store waits
+//! here, so that until the commit a restart finds them undelivered.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::spool::Edit;
+use super::task::Task;
+use crate::ledger::Ticket;
+use crate::model::now_us;
+use crate::sink::ExactlyOnce;
+
+/// The least time between two commits. After a quiet spell a change is committed at once.
+const INTERVAL: Duration = Duration::from_millis(100);
+/// Likewise for a sink that is this far behind, where the rate counts for more than the delay.
+const CATCHING_UP: Duration = Duration::from_secs(1);
+/// Without a task for this long, it has caught up.
+const LULL: Duration = Duration::from_millis(40);
+/// Rows of held tables wait in memory for the commit.
+const HELD_BYTES: usize = 1 << 20;
+
+pub(super) struct Transaction {
+    limits: ExactlyOnce,
+    pub edit: Edit,
+    pub tickets: Vec<Ticket>,
+    /// When the last task was started, if any has been.
+    last_task: Option<Instant>,
+    pub is_at_seal: bool,
+    /// Since the last seal.
+    unsealed_since: Instant,
+    pub unsealed_bytes: usize,
+    is_catching_up: bool,
+    /// When the one before it ended.
+    pub began: Instant,
+}
+
+impl Transaction {
+    pub fn new(limits: ExactlyOnce) -> Self {
+        Self {
+            limits,
+            edit: Edit::default(),
+            tickets: Vec::new(),
+            last_task: None,
+            is_at_seal: true,
+            unsealed_since: Instant::now(),
+            unsealed_bytes: 0,
+            is_catching_up: false,
+            began: Instant::now(),
+        }
+    }
+
+    /// Returns this one, and becomes the next.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::new(self.limits.clone()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.last_task.is_none()
+    }
+
+    pub fn start(&mut self, task: &Task) {
+        if self.is_at_seal {
+            (self.unsealed_since, self.unsealed_bytes) = (Instant::now(), 0);
+        }
+        (self.last_task, self.is_at_seal) = (Some(Instant::now()), task.origin.is_seal || task.was_held());
+        if let Some(first) = task.unsent().next().map(|first| first.transaction()) {
+            self.is_catching_up = first.synthetic || now_us() - first.commit_time_us > CATCHING_UP.as_micros() as i64;
+        }
+    }
+
+    /// With `hurry`, any seal will do.
+    pub fn is_due(&self, hurry: bool) -> bool {
+        let Some(last_task) = self.last_task else { return false };
+        if !self.is_at_seal {
+            return self.unsealed_bytes >= self.limits.max_bytes
+                || self.unsealed_since.elapsed() >= self.limits.max_time
+                || self.edit.added_bytes() >= 4 * HELD_BYTES;
+        }
+        let interval = if self.is_catching_up && last_task.elapsed() < LULL { CATCHING_UP } else { INTERVAL };
+        hurry || self.began.elapsed() >= interval || self.edit.added_bytes() >= HELD_BYTES
+    }
+
+    /// How long until it may be due without a further task, if that is soon.
+    pub fn wait(&self) -> Option<Duration> {
+        let is_waiting = self.is_at_seal && !self.is_empty();
+        is_waiting.then(|| INTERVAL.checked_sub(self.began.elapsed()).unwrap_or(LULL))
+    }
+}
