@@ -4,6 +4,7 @@ pub mod admin;
 #[cfg(feature = "amp")]
 pub mod amp;
 pub mod cli;
+pub mod cluster;
 pub mod config;
 pub mod format;
 #[cfg(test)]

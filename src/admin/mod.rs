@@ -97,7 +97,13 @@ type Answer<T> = Result<Json<T>, ApiError>;
 
 fn find_source(service: &Service, name: &str) -> Result<SourceHandle, ApiError> {
     service.engine.source(name).ok_or_else(|| {
-        let names = list(service.engine.sources().iter().map(SourceHandle::name));
+        if let Some(owner) = service.cluster.as_ref().and_then(|cluster| cluster.report().owners.remove(name)) {
+            let text = owner.map_or(format!("{name} has no node at the moment. Try again shortly"), |node| {
+                format!("{name} runs on the node {node}. Ask that one, with --admin")
+            });
+            return ApiError(StatusCode::CONFLICT, text);
+        }
+        let names = list(service.config.get().sources.iter().map(|source| &*source.name));
         ApiError(StatusCode::NOT_FOUND, format!("there is no such source; the sources are {names}"))
     })
 }

@@ -57,6 +57,7 @@ const CATALOGUE: &[(&str, &str, &str)] = &[
     ("spilled_bytes", "source", "Their size"),
     ("held_tables", "source", "Held tables, counted for each sink"),
     ("pending_snapshots", "source", "Snapshots that are queued or running"),
+    ("sink_commits_total", "source sink", "Transactions that an exactly-once sink has committed"),
     ("spooled_events", "source sink", "Events in the spool"),
     ("spooled_bytes", "source sink", "Their size"),
     ("spool_is_only_copy", "source sink", "1 if the source no longer has all of them"),

@@ -14,6 +14,7 @@ use wakeline_actors::status::{self, ActorKind, ActorReport, BreakerState, Phase,
 
 use super::requests::Scope;
 use super::{Answer, find_source};
+use crate::cluster;
 use crate::service::Service;
 use crate::service::claims::LeftBehind;
 
@@ -40,7 +41,7 @@ pub struct Reloaded {
 #[schema(as = ServiceHealth)]
 pub struct Health {
     status: status::Health,
-    /// By source.
+    /// By source. In a cluster, `[cluster]` is there too if the node has no source or is not in its group.
     components: BTreeMap<String, Component>,
 }
 
@@ -53,7 +54,9 @@ struct Component {
 
 #[derive(Serialize, ToSchema)]
 pub struct Status {
+    /// In a cluster, those of this node.
     pub sources: Vec<SourceReport>,
+    pub cluster: Option<cluster::Report>,
     /// Slots that were used, and that the config no longer names.
     pub left_behind: Vec<LeftBehind>,
     /// Why the last reload was refused, if it was.
@@ -62,7 +65,12 @@ pub struct Status {
 
 impl Status {
     pub fn of(service: &Service) -> Self {
-        Self { sources: reports(service), left_behind: service.left_behind(), refused_reload: service.refused_reload() }
+        Self {
+            sources: reports(service),
+            cluster: service.cluster.as_ref().map(|cluster| cluster.report()),
+            left_behind: service.left_behind(),
+            refused_reload: service.refused_reload(),
+        }
     }
 }
 
@@ -94,7 +102,15 @@ pub(super) async fn health(service: Data<Service>) -> HttpResponse {
         let faults = error.iter().chain(&problems).map(|problem| problem.fault.to_string());
         (name, Component { status: health, state, problems: faults.chain(held).chain(spooling).collect() })
     };
-    let components: BTreeMap<_, _> = reports(&service).into_iter().map(component).collect();
+    let mut components: BTreeMap<_, _> = reports(&service).into_iter().map(component).collect();
+    let problem = service.cluster.as_ref().map(|cluster| cluster.report().problem);
+    if let Some(problem) = problem.filter(|problem| problem.is_some() || components.is_empty()) {
+        let (status, state) = match problem {
+            Some(_) => (status::Health::Degraded, Phase::Recovering),
+            None => (status::Health::Healthy, Phase::Running),
+        };
+        components.insert("[cluster]".into(), Component { status, state, problems: Vec::from_iter(problem) });
+    }
     // The service is healthy, or stopped, only when every source is.
     let each = components.values().map(|component| component.status);
     let status =

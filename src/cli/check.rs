@@ -7,6 +7,8 @@ use wakeline_actors::Fault;
 use super::{Failure, terminal};
 use crate::config::{Config, RegistryConfig, check_writable};
 use crate::registry::{builtin, external};
+use crate::sink::blocking;
+use crate::sink::kafka::topics::IfAbsent;
 use crate::source::{Finding, Severity};
 
 pub async fn check(config: &Config, offline: bool) -> Result<(), Failure> {
@@ -29,6 +31,11 @@ pub async fn check(config: &Config, offline: bool) -> Result<(), Failure> {
             for sink in &source.sinks {
                 errors += show(&format!("sink {}", sink.name), &sink.check(&keys).await);
             }
+        }
+        if let Some(cluster) = config.cluster.clone() {
+            let group = format!("the group {}", cluster.group.name);
+            let outcome = blocking(move || cluster.prepare_topics(IfAbsent::Rehearse)).await;
+            errors += show("cluster", &[Finding::usable(group, outcome)]);
         }
         if let Some(registry) = &config.registry {
             let findings = match registry {

@@ -15,6 +15,11 @@ use crate::service::{Options, Service, cannot_listen};
 use crate::{admin, logging};
 
 pub async fn run(config: Config, options: Options) -> Result<(), Failure> {
+    if options.once && config.cluster.is_some() {
+        return Err(Failure::Usage(
+            "--once cannot tell when a cluster is done. Stop its nodes, and take [cluster] out".into(),
+        ));
+    }
     let mut stops = StopSignals::listen(None).map_err(Failure::Runtime)?;
     let mut hangups = listen_for(SignalKind::hangup()).map_err(Failure::Runtime)?;
     logging::set(config.log_level, options.log_format.unwrap_or(config.log_format));
@@ -52,7 +57,9 @@ pub async fn run(config: Config, options: Options) -> Result<(), Failure> {
         },
         () = stops.next() => failures.push("stopped at once. Some changes may be sent again".into()),
     }
-    remind_of_slots(&service);
+    if service.cluster.is_none() {
+        remind_of_slots(&service);
+    }
     if failures.is_empty() { Ok(()) } else { Err(Failure::Runtime(failures.join("\n"))) }
 }
 

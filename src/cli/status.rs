@@ -32,6 +32,7 @@ pub fn status(client: &Client, watch: bool, json: bool) -> Result<(), Failure> {
 /// The lines for an answer of `GET /status`.
 pub fn screen(status: &Value) -> Vec<String> {
     let mut screen = Screen(Vec::new());
+    status.get("cluster").filter(|cluster| cluster.is_object()).inspect(|cluster| screen.cluster(cluster));
     items(&status["sources"]).for_each(|source| screen.source(source));
     for left in items(&status["left_behind"]) {
         screen.0.push(format!(
@@ -60,6 +61,18 @@ impl Screen {
         if list.len() > MAX_SHOWN {
             self.add(label, format!("and {} more, which --json lists", list.len() - MAX_SHOWN));
         }
+    }
+
+    fn cluster(&mut self, cluster: &Value) {
+        self.0.push(format!("cluster {}: this is {}", text(&cluster["name"]), text(&cluster["node"])));
+        self.add("nodes", items(&cluster["nodes"]).map(text).collect::<Vec<_>>().join(", "));
+        for (source, owner) in cluster["owners"].as_object().into_iter().flatten() {
+            self.add(
+                "source",
+                owner.as_str().map_or(format!("{source} has no node"), |node| format!("{source} runs on {node}")),
+            );
+        }
+        cluster["problem"].as_str().inspect(|problem| self.add("problem", problem));
     }
 
     fn source(&mut self, source: &Value) {

@@ -52,6 +52,7 @@ impl Changes {
         let fixed = [
             ("`state_dir`", old.state_dir != new.state_dir),
             ("`listen` in [admin]", old.admin.listen != new.admin.listen),
+            ("whether there is a [cluster]", old.cluster.is_some() != new.cluster.is_some()),
             ("whether [admin] uses TLS", old.admin.tls.is_some() != new.admin.tls.is_some()),
         ];
         if let Some((what, _)) = fixed.iter().find(|(_, differs)| *differs) {

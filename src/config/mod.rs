@@ -11,6 +11,7 @@ macro_rules! only_if {
 
 mod admin;
 mod changes;
+mod cluster;
 mod keys;
 mod literal;
 mod parse;
@@ -56,6 +57,7 @@ pub struct Config {
     pub otlp: Option<crate::logging::otlp::Collector>,
     /// `None` unless a sink uses Avro.
     pub registry: Option<RegistryConfig>,
+    pub cluster: Option<crate::cluster::Settings>,
     pub supervision: SupervisionSpec,
     pub blocked_after: Duration,
     pub sources: Vec<SourceConfig>,
@@ -112,6 +114,7 @@ impl Config {
         drop_nulls(&mut shown);
         sources.iter().for_each(|source| shown["sources"][&source.name]["url"] = source.upstream.address().into());
         let seconds = |time: Option<values::Time>, default| time.map_or(Duration::from_secs(default), |time| time.0);
+        let admin = admin::resolve(&file.admin, base)?;
         Ok(Self {
             state_dir,
             store: StoreLimits {
@@ -121,7 +124,8 @@ impl Config {
             shutdown_timeout: seconds(file.shutdown_timeout, 25),
             log_level: file.log.level.0,
             log_format: file.log.format.0,
-            admin: admin::resolve(&file.admin, base)?,
+            cluster: file.cluster.as_ref().map(|section| cluster::resolve(section, &sources, &admin)).transpose()?,
+            admin,
             otlp: admin::otlp(&file.otlp)?,
             registry: registry::resolve(&file.registry, &sources, base)?,
             supervision: SupervisionSpec {
@@ -176,7 +180,7 @@ fn check_name(name: &Spanned<String>) -> Result<(), Mistake> {
     if is_plain && (1..=50).contains(&text.len()) && !text.starts_with('-') {
         return Ok(());
     }
-    Err(Mistake::at(name, "a source's or sink's name has up to 50 of the letters a to z, digits, _ and -"))
+    Err(Mistake::at(name, "a source's, sink's or cluster's name has up to 50 of the letters a to z, digits, _ and -"))
 }
 
 /// Whether this process may create files in the folder.

@@ -7,7 +7,8 @@ use super::keys;
 fn rows<Section: DocumentedFieldsOpt>(prefix: &str) -> String {
     let row = |(name, comment): (&&str, &Option<&str>)| {
         let name = name.trim_start_matches("r#");
-        let is_section = matches!(name, "log" | "admin" | "otlp" | "registry" | "supervision" | "sources" | "sinks");
+        let is_section =
+            matches!(name, "log" | "admin" | "otlp" | "registry" | "cluster" | "supervision" | "sources" | "sinks");
         if is_section && prefix.is_empty() && comment.is_none() {
             return String::new();
         }
@@ -26,6 +27,7 @@ fn the_manual_lists_the_keys_as_they_are() {
         rows::<keys::Admin>("admin."),
         rows::<keys::Otlp>("otlp."),
         rows::<keys::Registry>("registry."),
+        rows::<keys::Cluster>("cluster."),
         rows::<keys::Supervision>("supervision."),
     ];
     let source = rows::<keys::source::Source>("") + &rows::<keys::source::Columns>("columns.");

@@ -1,6 +1,7 @@
 //! A running wakeline: the engine, the config that it follows, and the schema registry that its sinks share.
 
 pub mod claims;
+mod ownership;
 mod registry;
 mod reload;
 
@@ -20,6 +21,7 @@ pub use reload::caveat;
 
 use self::claims::{Claims, LeftBehind};
 use self::registry::Registry;
+use crate::cluster::Cluster;
 use crate::config::{Config, LogFormat, SourceConfig};
 
 const IDLE_GAUGE_INTERVAL: Duration = Duration::from_secs(5);
@@ -38,6 +40,7 @@ pub struct Service {
     pub engine: Engine,
     pub config: Tunable<Config>,
     pub is_stopping: AtomicBool,
+    pub cluster: Option<Arc<Cluster>>,
     options: Options,
     store: Store,
     claims: Claims,
@@ -54,13 +57,16 @@ impl Service {
         let claims = Claims::load(&store)?;
         let registry =
             config.registry.as_ref().map(|settings| Registry::start(settings, options.once, None)).transpose()?;
-        let sources = config.sources.iter().map(|source| spec(source, &config, &registry)).collect();
+        let (cluster, assignments) = config.cluster.clone().map(Cluster::join).unzip();
+        let sources = config.sources.iter().filter(|_| cluster.is_none());
+        let sources = sources.map(|source| spec(source, &config, &registry, &None)).collect();
         let (engine, (reloads, requests)) =
             (Engine::start(store.clone(), sources, config.supervision), mpsc::unbounded_channel());
         let service = Arc::new(Self {
             engine,
             config: Tunable::new(config),
             is_stopping: AtomicBool::new(false),
+            cluster,
             options,
             store,
             claims,
@@ -71,6 +77,7 @@ impl Service {
         actix::spawn(service.clone().serve_reloads(requests));
         actix::spawn(service.clone().keep_claims());
         actix::spawn(service.clone().gauge_idle_sources());
+        assignments.map(|changes| actix::spawn(service.clone().follow_assignments(changes)));
         Ok(service)
     }
 
@@ -103,9 +110,14 @@ impl Service {
     /// Returns the sources that did not finish in time.
     pub async fn stop(&self) -> Vec<(String, Fault)> {
         self.is_stopping.store(true, Relaxed);
-        let _no_reload = self.registry.lock().await;
+        let no_reload = self.registry.lock().await;
         self.note_claims();
-        self.engine.stop(self.config.get().shutdown_timeout).await
+        let unfinished = self.engine.stop(self.config.get().shutdown_timeout).await;
+        drop(no_reload);
+        if let Some(cluster) = &self.cluster {
+            cluster.leave().await;
+        }
+        unfinished
     }
 
     /// The sources that make their server keep its log, and by what.
@@ -152,8 +164,14 @@ impl Service {
     }
 }
 
-fn spec(source: &SourceConfig, config: &Config, registry: &Option<Registry>) -> SourceSpec {
-    let mut spec = source.spec(config);
+fn spec(
+    source: &SourceConfig,
+    config: &Config,
+    registry: &Option<Registry>,
+    cluster: &Option<Arc<Cluster>>,
+) -> SourceSpec {
+    let lease = cluster.as_ref().map(|cluster| cluster.lease(&source.name));
+    let mut spec = SourceSpec { lease, ..source.spec(config) };
     for (sink, _) in spec.sinks.iter_mut().zip(&source.sinks).filter(|(_, sink)| sink.is_avro) {
         sink.registrar = registry.as_ref().map(|registry| registry.registrar.clone());
     }

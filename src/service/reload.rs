@@ -59,6 +59,7 @@ impl Service {
         logging::otlp::set(config.otlp.as_ref());
         self.store.set_limits(config.store);
         self.engine.retune(config.supervision);
+        self.cluster.iter().zip(config.cluster.clone()).for_each(|(cluster, settings)| cluster.follow(settings));
 
         let mut done: Vec<_> = changes.tuned.iter().map(|key| format!("applied {key}")).collect();
         // First, because a source that is added may take over the slot or the file of one that goes.
@@ -72,8 +73,10 @@ impl Service {
     }
 
     async fn remove(&self, name: &str, config: &Config) -> String {
-        let source = self.engine.source(name).expect("the engine follows the config");
-        let stopped = self.engine.remove(&source, config.shutdown_timeout).await;
+        let stopped = match self.engine.source(name) {
+            Some(source) => self.engine.remove(&source, config.shutdown_timeout).await,
+            None => Ok(()),
+        };
         format!("removed the source {name}, and kept its state{}", caveat(stopped))
     }
 
@@ -87,9 +90,14 @@ impl Service {
     ) -> Option<String> {
         let (name, timeout) = (&source.name, config.shutdown_timeout);
         let (handle, step) = match (self.engine.source(name), changes.restarted.get(name)) {
-            (None, _) => (self.engine.add(spec(source, config, registry)), format!("added the source {name}")),
+            (None, _) if !self.owns(name) => {
+                return changes.added.contains(name).then(|| format!("offered the source {name} to the cluster"));
+            }
+            (None, _) => {
+                (self.engine.add(spec(source, config, registry, &self.cluster)), format!("added the source {name}"))
+            }
             (Some(handle), Some(causes)) => {
-                let drained = handle.replace(spec(source, config, registry), timeout).await;
+                let drained = handle.replace(spec(source, config, registry, &self.cluster), timeout).await;
                 let causes = causes.iter().cloned().collect::<Vec<_>>().join(", ");
                 (handle, format!("restarted {name}, because {causes}{}", caveat(drained)))
             }

@@ -47,12 +47,28 @@ pub struct File {
     pub otlp: Otlp,
     #[serde(default)]
     pub registry: Registry,
+    pub cluster: Option<Spanned<Cluster>>,
     #[serde(default)]
     pub supervision: Supervision,
     #[serde(default)]
     pub sources: BTreeMap<Spanned<String>, source::Source>,
     #[serde(default)]
     pub sinks: BTreeMap<Spanned<String>, sink::Sink>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(documented::DocumentedFieldsOpt))]
+#[serde(deny_unknown_fields)]
+pub struct Cluster {
+    /// The consumer group through which [nodes share out the sources](cluster.md). An empty `[cluster]` turns that on.
+    /// Default: `"wakeline"`
+    pub name: Option<Spanned<String>>,
+    /// What `status` calls this node.
+    /// Default: its host name and admin port
+    pub node: Option<Spanned<String>>,
+    /// How long a node may be silent before its sources move. Brokers allow no less than 6 seconds by default.
+    /// Default: `"6s"`
+    pub session_timeout: Option<Spanned<Time>>,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]

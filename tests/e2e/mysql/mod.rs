@@ -4,6 +4,7 @@ mod crashes;
 mod debezium_live;
 mod debezium_recorded;
 mod differential;
+mod exactly_once;
 mod harness;
 mod positions;
 mod schemas;
