@@ -18,7 +18,6 @@ const ONLY: &[(&str, &[&str])] = &[
     ("topic.delimiter", &["."]),
     ("header.converter", &["org.apache.kafka.connect.storage.SimpleHeaderConverter"]),
     ("publish.via.partition.root", &["false", "true"]),
-    ("exactly.once.support", &["requested"]),
 ];
 
 /// They change the output, whatever their value.

@@ -35,6 +35,9 @@ impl Import {
             self.sink.note("Connect's default. lz4 is faster, if every consumer can read it.");
         }
         self.sink.set("compression", compression.unwrap_or("none"));
+        if self.properties.take_choice("exactly.once.support", &["requested", "required"]) == Some("required") {
+            self.sink.set("delivery", "exactly-once");
+        }
         self.topic_creation();
         let properties = self.client_properties();
         if properties.is_empty() && !self.properties.knows_worker() {

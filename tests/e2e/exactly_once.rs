@@ -1,6 +1,6 @@
 //! A reader of committed records sees each change once, whatever happens to the service or its state folder.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use wakeline_services::{Kafka, Postgres, wait_until};
 
@@ -101,27 +101,24 @@ fn a_source_transaction_is_committed_whole_unless_it_passes_the_stated_size() {
     };
     // The transactions that a commit ends in the middle of.
     let split = || {
-        let (text, mut cuts) = (std::fs::read(service.path("events.jsonl")).unwrap(), HashMap::new());
-        let events = service.records();
+        let (text, mut cuts) = (std::fs::read_to_string(service.path("events.jsonl")).unwrap(), HashSet::new());
         for line in std::fs::read_to_string(service.path("events.jsonl.state")).unwrap().lines() {
             let Ok(commit) = serde_json::from_str::<serde_json::Value>(line) else { continue };
             let end = commit["end"]["length"].as_u64().unwrap() as usize;
-            let next = text[..end].iter().filter(|&&byte| byte == b'\n').count();
-            let id = |index: usize| events.get(index).map(|line| line.value["transactionId"].to_string());
-            if next > 0 && id(next) == id(next - 1) {
-                *cuts.entry(id(next)).or_insert(0) += 1;
-            }
+            let id = |line: &str| serde_json::from_str::<Line>(line).unwrap().value["transactionId"].to_string();
+            let (before, after) = (text[..end].lines().next_back().map(id), text[end..].lines().next().map(id));
+            cuts.extend(before.filter(|before| Some(before) == after.as_ref()));
         }
-        cuts.len()
+        (text.lines().count(), cuts.len())
     };
     insert(1, 15_000);
     (0..20).for_each(|part| insert(100_000 + part * 700, 700));
     service.catch_up(&db);
-    assert_eq!((service.events().len(), split()), (58_000, 0));
+    assert_eq!(split(), (58_000, 0));
     service.reload(&config("max_transaction_size = '1MiB'"));
     insert(200_000, 5_000);
     service.catch_up(&db);
-    assert_eq!((service.events().len(), split()), (68_000, 1));
+    assert_eq!(split(), (68_000, 1));
 }
 
 #[test]
@@ -192,6 +189,43 @@ fn a_broker_outage_is_spooled_across_a_restart_and_repeats_nothing() {
     drop(load);
     service.catch_up(&db);
     assert_exact(&Events::from_kafka(&kafka, &db.topic("ev")), &db.rows("ev"));
+}
+
+#[test]
+fn markers_are_no_lag_and_a_changed_partition_count_holds_its_table() {
+    let db = Database::new(&Load::table("ev", 3));
+    let (topic, backpressure) = (db.topic("ev"), format!("backpressure.groups = ['{}']", db.name));
+    let service = Service::start(&(db.source("") + &db.kafka_sink(&KAFKA, &(EXACTLY_ONCE.to_owned() + &backpressure))));
+    service.catch_up(&db);
+    KAFKA.commit_for_group(&db.name, &topic, 0, KAFKA.read(&topic).last().unwrap().offset + 1);
+    service.wait_for("the group has no lag", |status| status["sinks"][0]["consumers"][0]["messages"] == 0);
+
+    KAFKA.add_partitions(&topic, 2);
+    lose_machine(&service);
+    db.run("UPDATE ev SET n = 1");
+    service.spawn();
+    service.wait_for_text("has gone from 1 to 2 partitions");
+    service.cli(&["retry", "db", "ev", "--accept-partitions"]).expect(0);
+    service.catch_up(&db);
+    assert_eq!(KAFKA.read(&topic).len(), 6);
+}
+
+#[test]
+fn a_file_that_is_rotated_or_no_longer_exactly_once_keeps_its_lines() {
+    let db = Database::new(&Load::table("ev", 1));
+    let (plain, exact) = (db.to_file(""), db.to_file("") + EXACTLY_ONCE);
+    let service = Service::start(&exact);
+    service.catch_up(&db);
+    std::fs::rename(service.path("events.jsonl"), service.path("rotated.jsonl")).unwrap();
+    for config in [&plain, &exact, &exact] {
+        db.run("UPDATE ev SET n = n + 1");
+        service.catch_up(&db);
+        service.reload(config);
+    }
+    lose_machine(&service);
+    service.once().expect(0);
+    assert_eq!(service.records_in("rotated.jsonl").operations(), ["SNAPSHOT"]);
+    assert_eq!(service.events().operations(), ["UPDATE"; 3]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Measures how far consumer groups are behind. It neither joins a group nor commits for it. All of this blocks.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -19,6 +20,7 @@ const AGES_PER_ROUND: usize = 16;
 const AGE_PATIENCE: Duration = Duration::from_secs(1);
 
 type Partition = (String, i32);
+type Offsets = HashMap<Partition, i64>;
 
 #[derive(Default)]
 pub(super) struct Watcher {
@@ -33,6 +35,8 @@ struct Group {
     times: HashMap<Partition, (i64, i64)>,
     /// When that time was last asked for.
     asked: HashMap<Partition, Instant>,
+    /// From the offset that the group stands at, those that hold only transactions' markers and aborted records.
+    hollow: HashMap<Partition, Range<i64>>,
 }
 
 impl Watcher {
@@ -81,7 +85,7 @@ impl Group {
         let consumer: BaseConsumer<_> =
             config.create_with_context(Context::new(settings)).map_err(|error| explain(name, error))?;
         settings.authorize(consumer.client())?;
-        Ok(Self { consumer, times: HashMap::new(), asked: HashMap::new() })
+        Ok(Self { consumer, times: HashMap::new(), asked: HashMap::new(), hollow: HashMap::new() })
     }
 
     fn list_partitions(&self) -> Result<Vec<Partition>, KafkaError> {
@@ -108,6 +112,7 @@ impl Group {
         let (firsts, ends) = (edge(Offset::Beginning)?, edge(Offset::End)?);
         let place = |at| {
             let next = *committed.get(at).max(firsts.get(at))?;
+            let next = self.hollow.get(at).filter(|hollow| hollow.contains(&next)).map_or(next, |hollow| hollow.end);
             Some((at, next, (ends.get(at)? - next).max(0) as u64))
         };
         let mut places: Vec<_> = read().filter_map(place).collect();
@@ -117,7 +122,7 @@ impl Group {
             |times: &HashMap<_, (i64, i64)>, at, next| times.get(at).is_some_and(|(offset, _)| *offset == next);
         let unknown = places.iter().filter(|(at, next, messages)| *messages > 0 && !is_known(&self.times, *at, *next));
         let unknown: HashMap<_, _> = unknown.take(AGES_PER_ROUND).map(|(at, next, _)| (*at, *next)).collect();
-        self.read_times(unknown)?;
+        self.read_times(unknown, &committed, &ends)?;
         let lag = |(at, next, messages): (&Partition, i64, u64)| {
             let time_ms = self.times.get(at).filter(|(offset, _)| *offset == next).map(|(_, time_ms)| time_ms);
             let age = time_ms.map(|time_ms| (now_us() / 1000 - time_ms).max(0) as f64 / 1000.0);
@@ -127,7 +132,12 @@ impl Group {
         Ok(places.into_iter().map(lag).collect())
     }
 
-    fn read_times(&mut self, mut wanted: HashMap<&Partition, i64>) -> Result<(), KafkaError> {
+    fn read_times(
+        &mut self,
+        mut wanted: HashMap<&Partition, i64>,
+        committed: &Offsets,
+        ends: &Offsets,
+    ) -> Result<(), KafkaError> {
         if wanted.is_empty() {
             return Ok(());
         }
@@ -136,7 +146,15 @@ impl Group {
         self.asked.extend(wanted.keys().map(|&at| (at.clone(), began)));
         while !wanted.is_empty() && began.elapsed() < AGE_PATIENCE {
             // Without the right to read the topic, the age stays unknown.
-            let Some(Ok(message)) = self.consumer.poll(Duration::from_millis(50)) else { continue };
+            let Some(Ok(message)) = self.consumer.poll(Duration::from_millis(50)) else {
+                for (at, reached) in offsets(self.consumer.position()?) {
+                    if wanted.get(&at).is_some_and(|next| reached > *next) {
+                        wanted.retain(|other, _| **other != at || ends.get(&at).is_some_and(|end| reached < *end));
+                        self.hollow.insert(at.clone(), committed[&at]..reached);
+                    }
+                }
+                continue;
+            };
             let at = (message.topic().to_owned(), message.partition());
             if let Some(next) = wanted.remove(&at) {
                 self.consumer.incremental_unassign(&list([(&at, Offset::Invalid)])?)?;
@@ -155,7 +173,7 @@ fn list<'a>(offsets: impl IntoIterator<Item = (&'a Partition, Offset)>) -> Resul
     Ok(list)
 }
 
-fn offsets(list: TopicPartitionList) -> HashMap<Partition, i64> {
+fn offsets(list: TopicPartitionList) -> Offsets {
     let offset = |(at, offset)| if let Offset::Offset(offset) = offset { Some((at, offset)) } else { None };
     list.to_topic_map().into_iter().filter_map(offset).collect()
 }
