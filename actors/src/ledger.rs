@@ -96,6 +96,10 @@ impl Ledger {
 
     pub fn checkpoint(&self) -> (Cursor, Writes, Option<Arc<str>>) {
         let mut state = self.0.lock();
+        #[cfg(test)]
+        if let Some(last) = state.entries.back().filter(|_| crate::simulation::checkpoints_ahead()) {
+            state.cursor.position = last.through;
+        }
         (state.cursor, std::mem::take(&mut state.writes), state.bookmark.take())
     }
 

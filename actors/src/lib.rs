@@ -17,6 +17,8 @@ mod registry;
 mod roster;
 mod runtime;
 pub mod shaping;
+#[cfg(test)]
+mod simulation;
 pub mod sink;
 mod snapshotter;
 pub mod source;

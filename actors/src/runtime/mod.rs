@@ -1,6 +1,9 @@
 //! What our actors add to actix: handlers that await in order, and a watcher who learns of every exit, panic and stall.
 
+#[cfg(not(test))]
 mod failpoint;
+#[cfg(not(test))]
+pub(crate) mod host;
 mod probe;
 mod scope;
 
@@ -16,6 +19,8 @@ pub(crate) use probe::Probe;
 pub(crate) use scope::Scope;
 
 use crate::Fault;
+#[cfg(test)]
+pub(crate) use crate::simulation::host::{self, failpoint};
 
 /// An actor's state and behaviour. Each message is one step, which must end within the stall timeout:
 /// a longer wait belongs in [`Address::post`].

@@ -7,10 +7,10 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{Arbiter, ArbiterHandle};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 
+use super::host::Thread;
 use super::{ActorKind, Probe};
 use crate::Fault;
 
@@ -18,7 +18,7 @@ type Closer = Box<dyn FnOnce() + Send>;
 type OnFailure = Box<dyn FnOnce(Arc<Probe>, Fault) + Send>;
 
 struct Shared {
-    thread: ArbiterHandle,
+    thread: Thread,
     probes: Mutex<Vec<Arc<Probe>>>,
     /// Only the first failure is told: the rest follow from it.
     on_failure: Mutex<Option<OnFailure>>,
@@ -32,7 +32,7 @@ pub(crate) struct Scope(Arc<Shared>);
 impl Scope {
     pub fn new(thread_name: String, on_failure: impl FnOnce(Arc<Probe>, Fault) + Send + 'static) -> Self {
         Self(Arc::new(Shared {
-            thread: Arbiter::builder().name(move |_, _| thread_name.clone()).build().handle(),
+            thread: Thread::start(thread_name),
             probes: Mutex::default(),
             on_failure: Mutex::new(Some(Box::new(on_failure))),
             closers: Mutex::new(Some(Vec::new())),
@@ -41,7 +41,7 @@ impl Scope {
 
     /// Runs `build` on the scope's thread.
     pub fn enter(&self, build: impl FnOnce() + Send + 'static) {
-        self.0.thread.spawn_fn(build);
+        self.0.thread.enter(build);
     }
 
     pub(super) fn probe(&self, kind: ActorKind, name: String) -> Arc<Probe> {
@@ -56,7 +56,7 @@ impl Scope {
 
     pub fn watch(&self, probe: Arc<Probe>, task: impl Future<Output = Result<(), Fault>> + 'static) {
         let scope = self.clone();
-        actix::spawn(async move {
+        self.0.thread.spawn(async move {
             let outcome = AssertUnwindSafe(task).catch_unwind().await.unwrap_or_else(|panic| {
                 let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
                 Err(Fault::transient(format!("the {:?} panicked: {}", probe.kind, text.unwrap_or("no message"))))

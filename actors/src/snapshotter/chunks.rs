@@ -140,6 +140,7 @@ impl<'a> Chunks<'a> {
             Ok(Some(size))
         };
         tokio::select! {
+            biased;
             outcome = reading => outcome,
             () = obstructs => {
                 let (source, table) = (&run.chain().spec.name, &self.plan.table().name);

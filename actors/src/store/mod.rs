@@ -1,35 +1,34 @@
-//! The state folder: one RocksDB, with small JSON values in one column family and batches in another.
+//! The state: small JSON values and batches, kept in RocksDB.
 //!
-//! Both share a write-ahead log, so a synced checkpoint also makes every earlier write durable. That is why the spool
-//! needs no sync of its own: no cursor can be stored ahead of the entries that it relies on.
+//! A synced checkpoint also makes every earlier write durable. That is why the spool needs no sync of its own: no
+//! cursor can be stored ahead of the entries that it relies on.
 
+mod backend;
 mod key;
+#[cfg(test)]
+pub(crate) mod memory;
+mod rocks;
 mod writes;
 
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::RwLock;
-use rocksdb::{BlockBasedOptions, Cache, ColumnFamily, DB, ErrorKind, Options, ReadOptions, WriteBatch, WriteOptions};
 use serde::de::DeserializeOwned;
 
+pub(crate) use backend::Backend;
 pub(crate) use key::{Key, Kind};
 pub(crate) use writes::Writes;
 
-use self::writes::Write;
+use self::rocks::Rocks;
 use crate::Fault;
 use crate::model::Batch;
+use crate::runtime::host;
 
 const FORMAT_VERSION: u32 = 1;
-const BATCHES: &str = "batches";
-const MIB: usize = 1 << 20;
 
-/// A key and its value.
-type Entry = (Box<[u8]>, Box<[u8]>);
-
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Durability {
     Synced,
     /// Durable by the next synced write.
@@ -46,16 +45,10 @@ pub struct StoreLimits {
     pub min_free_bytes: u64,
 }
 
-struct Database {
-    db: DB,
-    folder: PathBuf,
-    limits: RwLock<StoreLimits>,
-    reclaim_is_due: AtomicBool,
-}
-
 #[derive(Clone)]
 pub struct Store {
-    database: Arc<Database>,
+    backend: Arc<dyn Backend>,
+    limits: Arc<RwLock<StoreLimits>>,
     revoked: Arc<AtomicBool>,
     /// Shared by the leases of one owner, and held for reading by each write.
     writing: Arc<RwLock<()>>,
@@ -64,35 +57,13 @@ pub struct Store {
 impl Store {
     /// Opens or creates the state.
     pub fn open(folder: &Path, limits: StoreLimits) -> Result<Self, Fault> {
-        // A link is followed first, so that its target can be moved aside and is then made anew.
-        let folder = &folder.read_link().map_or(folder.to_owned(), |target| folder.with_file_name("").join(target));
-        let shown = folder.display();
-        // It holds rows, so it is private.
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| {
-            Fault::definite(format!(
-                "cannot create the state folder {shown}: {error}. Point `state_dir` at a writable folder"
-            ))
-        })?;
-        let (values, batches) = options(limits.memory_budget);
-        let families = [(rocksdb::DEFAULT_COLUMN_FAMILY_NAME, values.clone()), (BATCHES, batches)];
-        let db = DB::open_cf_with_opts(&values, folder, families).map_err(|error| {
-            Fault::definite(if error.as_ref().contains("While lock file") {
-                format!("the state folder {shown} is in use by another wakeline. Stop that one first. Two services need a `state_dir` each")
-            } else if is_out_of_space(&error) {
-                full(folder)
-            } else if error.kind() != ErrorKind::IOError || error.as_ref().contains("No such file") {
-                damaged(folder, error.as_ref())
-            } else {
-                format!("cannot open the state folder {shown}: {error}. Check `state_dir`, its permissions and its disk")
-            })
-        })?;
-        let database = Database {
-            db,
-            folder: folder.to_owned(),
-            limits: RwLock::new(limits),
-            reclaim_is_due: AtomicBool::new(false),
-        };
-        let store = Self { database: Arc::new(database), revoked: Arc::default(), writing: Arc::default() };
+        Self::on(Arc::new(Rocks::open(folder, limits.memory_budget)?), limits)
+    }
+
+    pub(crate) fn on(backend: Arc<dyn Backend>, limits: StoreLimits) -> Result<Self, Fault> {
+        let limits = Arc::new(RwLock::new(limits));
+        let store = Self { backend, limits, revoked: Arc::default(), writing: Arc::default() };
+        let shown = store.backend.folder().display();
         match store.get::<u32>(&Key::format_version())? {
             Some(FORMAT_VERSION) => {}
             Some(version) => {
@@ -137,10 +108,7 @@ impl Store {
 
     /// Whether the folder holds state for the source. It changes nothing, and works beside a running service.
     pub fn knows(folder: &Path, source: &str) -> bool {
-        // Even opening it read-only would create a missing folder.
-        let db = folder.join("CURRENT").exists().then(|| DB::open_for_read_only(&Options::default(), folder, false));
-        db.and_then(Result::ok)
-            .is_some_and(|db| db.get(Key::new(source, Kind::Memo).0).is_ok_and(|memo| memo.is_some()))
+        Rocks::has_value(folder, &Key::new(source, Kind::Memo))
     }
 
     /// What the source last asked to have remembered.
@@ -160,11 +128,9 @@ impl Store {
     }
 
     pub fn set_limits(&self, limits: StoreLimits) {
-        let former = std::mem::replace(&mut *self.database.limits.write(), limits);
+        let former = std::mem::replace(&mut *self.limits.write(), limits);
         if former.memory_budget != limits.memory_budget {
-            // Should this fail, the buffer keeps its size until the next start.
-            let size = batch_buffer_bytes(limits.memory_budget).to_string();
-            let _ = self.database.db.set_options_cf(self.batches(), &[("write_buffer_size", &size)]);
+            self.backend.resize(limits.memory_budget);
         }
     }
 
@@ -197,7 +163,7 @@ impl Store {
         calls: impl FnOnce(&Store) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {
         let store = self.clone();
-        let outcome = tokio::task::spawn_blocking(move || calls(&store)).await;
+        let outcome = host::run_blocking(move || calls(&store)).await;
         outcome.map_err(|error| Fault::transient(format!("a call to the state store failed: {error}")))?
     }
 
@@ -206,30 +172,15 @@ impl Store {
     }
 
     pub(crate) fn write(&self, writes: Writes, durability: Durability) -> Result<(), Fault> {
-        let (mut batch, batches) = (WriteBatch::default(), self.batches());
-        for write in writes.0 {
-            match write {
-                Write::Put(key, value) => batch.put(key.0, value),
-                Write::Delete(key) => batch.delete(key.0),
-                Write::PutBatch(key, value) => batch.put_cf(batches, key.0, value),
-                Write::DeleteBatch(key) => batch.delete_cf(batches, key.0),
-                Write::DeleteValues(prefix) => batch.delete_range(&prefix.0, &prefix.end()),
-                Write::DeleteBatches(prefix) => batch.delete_range_cf(batches, &prefix.0, &prefix.end()),
-            }
-        }
-        let mut options = WriteOptions::default();
-        options.set_sync(durability == Durability::Synced);
-        options.disable_wal(durability == Durability::Scratch);
         let _writing = self.writing.read();
         if self.revoked.load(SeqCst) {
             return Err(Fault::transient("a newer generation has taken over"));
         }
-        self.database.db.write_opt(batch, &options).map_err(|error| self.fault(error))
+        self.backend.write(writes, durability)
     }
 
     pub(crate) fn get<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>, Fault> {
-        let value = self.database.db.get_pinned(&key.0).map_err(|error| self.fault(error))?;
-        value.map(|value| self.parse(&value)).transpose()
+        self.backend.value(key)?.map(|value| self.parse(&value)).transpose()
     }
 
     /// The values under `prefix`, in key order, from the key `from` on.
@@ -238,7 +189,7 @@ impl Store {
         prefix: &Key,
         from: &Key,
     ) -> impl Iterator<Item = Result<T, Fault>> + use<'_, T> {
-        self.entries(prefix, from).map(|entry| self.parse(&entry?.1))
+        self.backend.entries(prefix, from).map(|entry| self.parse(&entry?.1))
     }
 
     pub(crate) fn scan<T: DeserializeOwned>(&self, prefix: &Key) -> Result<Vec<T>, Fault> {
@@ -246,25 +197,16 @@ impl Store {
     }
 
     pub(crate) fn keys(&self, prefix: &Key) -> Result<Vec<Key>, Fault> {
-        self.entries(prefix, prefix).map(|entry| Ok(Key(entry?.0.into()))).collect()
-    }
-
-    fn entries(&self, prefix: &Key, from: &Key) -> impl Iterator<Item = Result<Entry, Fault>> + use<'_> {
-        let mut options = ReadOptions::default();
-        options.set_iterate_range(from.0.clone()..prefix.end());
-        let entries = self.database.db.iterator_opt(rocksdb::IteratorMode::Start, options);
-        entries.map(|entry| entry.map_err(|error| self.fault(error)))
+        self.backend.entries(prefix, prefix).map(|entry| Ok(Key(entry?.0.into()))).collect()
     }
 
     pub(crate) fn batch(&self, key: &Key) -> Result<Batch, Fault> {
-        let bytes = self.database.db.get_pinned_cf(self.batches(), &key.0).map_err(|error| self.fault(error))?;
-        bytes.and_then(|bytes| Batch::read_from(&bytes)).ok_or_else(|| self.damaged("a stored batch cannot be read"))
+        self.backend.batch(key)?.ok_or_else(|| self.damaged("a stored batch cannot be read"))
     }
 
     /// How much more the disk may take, if it says.
     pub(crate) fn room(&self) -> Option<u64> {
-        let disk = rustix::fs::statvfs(&self.database.folder).ok()?;
-        Some(disk.f_bavail.saturating_mul(disk.f_frsize).saturating_sub(self.database.limits.read().min_free_bytes))
+        Some(self.backend.free_bytes()?.saturating_sub(self.limits.read().min_free_bytes))
     }
 
     /// Why no more batches may be written, if the disk is nearly full.
@@ -272,97 +214,27 @@ impl Store {
         (self.room() == Some(0)).then(|| {
             Fault::transient(format!(
                 "the disk of {} has less than `min_free_disk` left, so reading has stopped. Free some space",
-                self.database.folder.display()
+                self.backend.folder().display()
             ))
         })
     }
 
     /// Gives the space of deleted batches back to the disk soon, which RocksDB by itself does only as more is written.
     pub(crate) fn reclaim(&self) {
-        if !self.database.reclaim_is_due.swap(true, SeqCst) {
-            let database = Arc::downgrade(&self.database);
-            std::thread::spawn(move || {
-                // Gathers the requests of many small deletions.
-                std::thread::sleep(std::time::Duration::from_secs(2));
-                if let Some(database) = database.upgrade() {
-                    database.reclaim_is_due.store(false, SeqCst);
-                    Self { database, revoked: Arc::default(), writing: Arc::default() }.compact_batches();
-                }
-            });
-        }
+        self.backend.clone().reclaim();
     }
 
     pub(crate) fn compact_batches(&self) {
-        self.database.db.compact_range_cf(self.batches(), None::<&[u8]>, None::<&[u8]>);
-    }
-
-    fn batches(&self) -> &ColumnFamily {
-        self.database.db.cf_handle(BATCHES).expect("opened with the store")
+        self.backend.compact_batches();
     }
 
     fn parse<T: DeserializeOwned>(&self, value: &[u8]) -> Result<T, Fault> {
         serde_json::from_slice(value).map_err(|_| self.damaged("a stored value cannot be read"))
     }
 
-    fn fault(&self, error: rocksdb::Error) -> Fault {
-        match error.kind() {
-            ErrorKind::Corruption => self.damaged(error.as_ref()),
-            _ if is_out_of_space(&error) => Fault::transient(full(&self.database.folder)),
-            _ => Fault::transient(format!("the state folder {} failed: {error}", self.database.folder.display())),
-        }
-    }
-
     fn damaged(&self, how: &str) -> Fault {
-        Fault::definite(damaged(&self.database.folder, how))
+        Fault::definite(backend::damaged(self.backend.folder(), how))
     }
-}
-
-fn damaged(folder: &Path, how: &str) -> String {
-    format!(
-        "the state in {} is damaged: {how}. With the service stopped, move the folder aside. The next start then resumes \
-         where the source was last confirmed, and snapshots the tables again",
-        folder.display()
-    )
-}
-
-fn is_out_of_space(error: &rocksdb::Error) -> bool {
-    error.as_ref().contains("No space left")
-}
-
-fn full(folder: &Path) -> String {
-    format!(
-        "the disk of the state folder {} is full. Nothing is lost: free some space beside the folder",
-        folder.display()
-    )
-}
-
-fn batch_buffer_bytes(memory_budget: usize) -> usize {
-    (memory_budget / 8).clamp(MIB, 64 * MIB)
-}
-
-/// Sized for a few small values and for queues that are written and read once.
-fn options(memory_budget: usize) -> (Options, Options) {
-    let mut table = BlockBasedOptions::default();
-    table.set_block_cache(&Cache::new_lru_cache(2 * MIB));
-    let mut values = Options::default();
-    values.create_if_missing(true);
-    values.create_missing_column_families(true);
-    values.set_block_based_table_factory(&table);
-    values.set_compression_type(rocksdb::DBCompressionType::None);
-    values.set_write_buffer_size(MIB);
-    values.set_max_total_wal_size(32 * MIB as u64);
-    values.set_max_open_files(128);
-    values.set_log_level(rocksdb::LogLevel::Warn);
-    values.set_keep_log_file_num(2);
-    values.set_max_log_file_size(MIB);
-    values.set_stats_dump_period_sec(0);
-
-    // Blob files keep compaction from copying the batches.
-    let mut batches = values.clone();
-    batches.set_write_buffer_size(batch_buffer_bytes(memory_budget));
-    batches.set_enable_blob_files(true);
-    batches.set_min_blob_size(4096);
-    (values, batches)
 }
 
 #[cfg(test)]

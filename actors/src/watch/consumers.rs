@@ -17,7 +17,7 @@ pub(super) async fn watch(chain: Arc<Chain>, sink: usize) -> Result<(), Fault> {
     let (state, name) = (&chain.sinks[sink], &chain.spec.sinks[sink].name);
     let subject = format!("consumers of sink {name}");
     loop {
-        let (tuning, began) = (chain.spec.tuning(), std::time::Instant::now());
+        let (tuning, began) = (chain.spec.tuning(), tokio::time::Instant::now());
         let lags = match &tuning.sinks[sink].backpressure {
             Some(Backpressure { groups, .. }) => {
                 let topics = state.topic_owners.lock().keys().cloned().collect();

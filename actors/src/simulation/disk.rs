@@ -1,0 +1,76 @@
+//! The state folder: memory behind the store's interface, with each write a durable step.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Plant;
+use super::host::Process;
+use super::trace::note;
+use super::world::{Step, world};
+use crate::model::Batch;
+use crate::store::memory::{Entries, Memory};
+use crate::store::{Backend, Durability, Key, Writes};
+use crate::{Fault, Store, StoreLimits};
+
+#[derive(Default)]
+pub struct Disk {
+    pub memory: Arc<Mutex<Memory>>,
+    pub full_until: Option<Instant>,
+}
+
+impl Disk {
+    pub fn crash(&self, is_power_cut: bool) {
+        self.memory.lock().crash(is_power_cut, &mut fastrand::Rng::with_seed(fastrand::u64(..)));
+    }
+}
+
+pub fn open(process: &Process) -> Result<Store, Fault> {
+    let folder = Folder { process: process.clone(), memory: world(|world| world.disk.memory.clone()) };
+    Store::on(Arc::new(folder), StoreLimits::default())
+}
+
+struct Folder {
+    process: Process,
+    memory: Arc<Mutex<Memory>>,
+}
+
+impl Backend for Folder {
+    fn folder(&self) -> &Path {
+        Path::new("state")
+    }
+
+    fn write(&self, writes: Writes, durability: Durability) -> Result<(), Fault> {
+        let step = match durability {
+            Durability::Synced => Step::SyncedWrite,
+            Durability::Logged => Step::LoggedWrite,
+            Durability::Scratch => Step::ScratchWrite,
+        };
+        world(|world| {
+            let skips_sync = step == Step::SyncedWrite && world.schedule.plant == Some(Plant::CheckpointNotSynced);
+            let durability = if skips_sync { Durability::Logged } else { durability };
+            world.step(&self.process, step, |_| {
+                note!("write {durability:?}{writes:?}");
+                self.memory.lock().write(writes, durability)
+            })
+        })
+    }
+
+    fn value(&self, key: &Key) -> Result<Option<Vec<u8>>, Fault> {
+        Ok(self.memory.lock().live.value(key))
+    }
+
+    fn entries(&self, prefix: &Key, from: &Key) -> Entries<'_> {
+        self.memory.lock().live.entries(prefix, from)
+    }
+
+    fn batch(&self, key: &Key) -> Result<Option<Batch>, Fault> {
+        Ok(self.memory.lock().live.batch(key))
+    }
+
+    fn free_bytes(&self) -> Option<u64> {
+        world(|world| world.disk.full_until).filter(|&until| until > Instant::now()).map(|_| 0)
+    }
+}

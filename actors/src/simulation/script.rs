@@ -1,0 +1,219 @@
+//! One schedule from start to end: a storm of writes, faults and commands, and then a calm in which all must settle.
+
+use std::time::Duration;
+
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep};
+
+use super::chance::{millis, one_in, pick};
+use super::database::Slot;
+use super::host::Trap;
+use super::service::Service;
+use super::setup::SOURCE;
+use super::sink::Outage;
+use super::trace::{has_violation, note, reach, violation};
+use super::world::{Side, Step, World, world};
+use crate::runtime::ActorKind;
+use crate::status::Health;
+use crate::store::{Key, Kind};
+
+/// Far more than every back-off and outage that a storm can leave behind.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug)]
+enum Action {
+    Stop,
+    Restart,
+    Pause,
+    Snapshot,
+    Mend,
+    Skip,
+    Crash,
+    Trap,
+    BlockThread,
+    FillDisk,
+    Disconnect,
+    DiscardLog,
+    Outage,
+    Refuse,
+    Alter,
+}
+
+impl Action {
+    fn draw(holds: bool) -> Self {
+        use Action::*;
+        let usual = [Stop, Stop, Restart, Snapshot, Snapshot, Mend, Crash, Disconnect, Outage, Outage, Outage];
+        match fastrand::u8(..12) {
+            0..4 if holds => pick(&[Refuse, Refuse, Alter, Alter, Skip, Mend]),
+            4..6 => pick(&[Pause, Trap, Trap, BlockThread, FillDisk, DiscardLog]),
+            _ => pick(&usual),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Script {
+    service: Option<Service>,
+    has_skipped: bool,
+}
+
+/// Returns the points at which a fault could have come.
+pub async fn play() -> Vec<(Step, Side)> {
+    world(|world| {
+        note!("{:?}", world.setup);
+        (0..fastrand::usize(..6)).for_each(|_| world.database.work());
+    });
+    spawn_local(application());
+    let mut script = Script::default();
+    script.revive().await;
+    for _ in 0..fastrand::usize(2..8) {
+        // Often right behind a write, when there is most to lose.
+        sleep(millis(0..pick(&[50, 400, 900]))).await;
+        if one_in(2) {
+            world(|world| world.database.work());
+            sleep(millis(0..pick(&[3, 30]))).await;
+        }
+        script.revive().await;
+        script.act(Action::draw(world(|world| world.setup.holds))).await;
+    }
+    sleep(millis(0..900)).await;
+    script.calm_down();
+    script.settle().await;
+    let points = world(|world| world.points.take());
+    script.finish().await;
+    points.unwrap_or_default()
+}
+
+async fn application() {
+    for _ in 0..30 {
+        sleep(millis(0..pick(&[5, 100, 700]))).await;
+        if !world(|world| world.is_stormy) {
+            break;
+        }
+        world(|world| world.database.work());
+    }
+}
+
+impl Script {
+    async fn revive(&mut self) {
+        if let Some(dead) = self.service.take_if(|service| !service.process.is_alive()) {
+            dead.bury().await;
+            // Ids rely on the clock having moved since the last run.
+            sleep(millis(1..50)).await;
+        }
+        self.service = self.service.take().or_else(Service::start);
+    }
+
+    async fn act(&mut self, action: Action) {
+        let Some(service) = &self.service else { return };
+        let (tables, sinks) = world(|world| (world.setup.tables, world.brokers.len()));
+        let (table, sink, lasts) = (fastrand::usize(..tables), fastrand::usize(..sinks), millis(100..3000));
+        let until = Instant::now() + lasts;
+        note!("{action:?} (t{table}, sink {sink}, {lasts:?})");
+        if service.report().flow.sinks.iter().any(|sink| sink.spooled_events > 0) {
+            reach("a spool");
+        }
+        match action {
+            Action::Stop => {
+                if service.stop().await && one_in(2) {
+                    world(|world| world.disk.crash(true));
+                }
+            }
+            Action::Restart => service.restart().await,
+            Action::Pause => service.set_paused(true).await,
+            Action::Snapshot => service.snapshot(table, one_in(2).then_some(sink), one_in(3)).await,
+            Action::Mend => {
+                world(|world| world.brokers[sink].refuses.take_if(|_| one_in(2)));
+                service.mend().await;
+            }
+            // A second might pass over another event than the report names.
+            Action::Skip => self.has_skipped = self.has_skipped || service.skip(),
+            Action::Crash => world(|world| world.crash(&service.process, one_in(2))),
+            Action::Trap => {
+                use ActorKind::*;
+                let kinds =
+                    [Connector, TransactionAssembler, Publisher, Snapshotter, SchemaRegistry, RecoveryCoordinator];
+                service.process.set_trap(Some((pick(&kinds), pick(&[Trap::Panic, Trap::Panic, Trap::Stall]))));
+            }
+            Action::BlockThread => service.process.block(Some(SOURCE), until + lasts),
+            Action::FillDisk => world(|world| world.disk.full_until = Some(until)),
+            Action::Disconnect => world(|world| {
+                world.database.disconnect();
+                world.database.slot.iter_mut().for_each(|slot| slot.confirmed = slot.saved);
+            }),
+            Action::DiscardLog => world(discard_log),
+            Action::Outage => {
+                let outage = pick(&[Outage::Down, Outage::Blocked(None), Outage::Blocked(Some(table))]);
+                world(|world| world.brokers[sink].outage = Some((outage, until)));
+            }
+            Action::Refuse => world(|world| world.brokers[sink].refuses = Some(table)),
+            Action::Alter => world(|world| world.database.alter(table)),
+        }
+    }
+
+    fn calm_down(&self) {
+        note!("the storm is over");
+        self.service.iter().for_each(|service| service.process.set_trap(None));
+        world(|world| {
+            world.is_stormy = false;
+            world.database.finish_all();
+            world.brokers.iter_mut().for_each(|broker| broker.refuses = None);
+        });
+    }
+
+    async fn settle(&mut self) {
+        let began = Instant::now();
+        while !has_violation() {
+            sleep(Duration::from_millis(300)).await;
+            self.revive().await;
+            let Some(service) = &self.service else { continue };
+            let Some(outstanding) = outstanding(service) else { return };
+            if began.elapsed() > TIME_TO_SETTLE {
+                note!("{:?}", service.report());
+                violation!("{TIME_TO_SETTLE:?} after the last fault, {outstanding}");
+            }
+            service.mend().await;
+        }
+    }
+
+    async fn finish(self) {
+        let Some(service) = self.service else { return };
+        if !has_violation() && !service.stop().await {
+            violation!("an idle service did not stop cleanly");
+        }
+        service.bury().await;
+        world(|world| {
+            world.judge.outstanding(&world.database).inspect(|wrong| violation!("after the last stop, {wrong}"));
+            let state = &world.disk.memory.lock().live;
+            if [Kind::Spool, Kind::Spill]
+                .into_iter()
+                .any(|kind| state.batches(&Key::new(SOURCE, kind)).next().is_some())
+            {
+                violation!("batches are left in the state folder");
+            }
+        });
+    }
+}
+
+/// As when someone moves the slot forward by hand.
+fn discard_log(world: &mut World) {
+    let (end, has_begun) = (world.database.end(), world.disk.memory.lock().synced.value(&Key::new(SOURCE, Kind::Memo)));
+    // With no state, nothing could tell.
+    if has_begun.is_some() {
+        world.database.disconnect();
+        world.database.slot = Some(Slot { confirmed: end, saved: end });
+        world.judge.discarded = end;
+    }
+}
+
+fn outstanding(service: &Service) -> Option<String> {
+    let report = service.report();
+    if report.health != Health::Healthy || !report.flow.snapshots.is_empty() || !service.has_caught_up() {
+        return Some(format!("the source is {:?} and has not caught up", report.condition));
+    }
+    world(|world| {
+        let (end, confirmed) = (world.database.end(), world.database.slot.as_ref().map(|slot| slot.confirmed));
+        let unconfirmed = || (confirmed != Some(end)).then(|| format!("the source is not confirmed up to {end}"));
+        world.judge.outstanding(&world.database).or_else(unconfirmed)
+    })
+}

@@ -1,0 +1,104 @@
+//! The config that a seed stands for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::chance::{one_in, pick};
+use super::format::Plain;
+use super::sink::ScriptedSink;
+use super::source::ScriptedSource;
+use crate::{
+    Compatibility, Extras, GapPolicy, OnIncompatible, SinkSpec, SinkTuning, SourceSpec, SupervisionSpec, Tunable,
+    Tuning,
+};
+
+pub const SOURCE: &str = "db";
+pub const BLOCKED_AFTER: Duration = Duration::from_millis(400);
+pub const SUPERVISION: SupervisionSpec =
+    SupervisionSpec { stall_timeout: Duration::from_secs(2), breaker_cooldown: Duration::from_secs(1) };
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub tables: usize,
+    pub keyless: Option<usize>,
+    pub sinks: Vec<SinkSetup>,
+    /// Whether the script does what may hold a table.
+    pub holds: bool,
+    /// One in how many points has a mishap.
+    pub mishap_odds: Option<u32>,
+    pub max_retained_log: u64,
+    memory: usize,
+    on_gap: GapPolicy,
+    snapshot_threads: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct SinkSetup {
+    pub by_topic: bool,
+    pub latency_ms: u64,
+    marks_transactions: bool,
+    has_heartbeats: bool,
+    batch_bytes: usize,
+}
+
+pub fn sink_name(sink: usize) -> String {
+    format!("k{sink}")
+}
+
+impl Setup {
+    pub fn draw() -> Self {
+        let sink = |_| SinkSetup {
+            by_topic: one_in(2),
+            latency_ms: pick(&[2, 20, 120]),
+            marks_transactions: one_in(4),
+            has_heartbeats: one_in(8),
+            batch_bytes: pick(&[1, 150, 1 << 20]),
+        };
+        let tables = pick(&[1, 2, 2, 3]);
+        Self {
+            tables,
+            keyless: one_in(4).then_some(tables - 1),
+            sinks: (0..pick(&[1, 2])).map(sink).collect(),
+            holds: one_in(2),
+            mishap_odds: pick(&[None, Some(150), Some(60), Some(30)]),
+            max_retained_log: pick(&[40, u64::MAX]),
+            // The smallest leaves each pool room for one batch.
+            memory: pick(&[8 << 10, 96 << 10, 4 << 20]),
+            on_gap: pick(&[GapPolicy::Halt, GapPolicy::Resnapshot]),
+            snapshot_threads: pick(&[1, 2]),
+        }
+    }
+
+    pub fn spec(&self) -> SourceSpec {
+        let sink = |(index, sink): (usize, &SinkSetup)| SinkSpec {
+            name: sink_name(index),
+            sink: Box::new(ScriptedSink { index, by_topic: sink.by_topic }),
+            format: Box::new(Plain { marks_transactions: sink.marks_transactions }),
+            registrar: None,
+            topic: Box::new(|table| table.name.clone()),
+            extras: Extras { heartbeat: sink.has_heartbeats.then_some(Duration::from_secs(2)), ..Extras::default() },
+        };
+        let tuning = |sink: &SinkSetup| SinkTuning { batch_bytes: sink.batch_bytes, backpressure: None };
+        SourceSpec {
+            name: SOURCE.into(),
+            source: Arc::new(ScriptedSource),
+            sinks: self.sinks.iter().enumerate().map(sink).collect(),
+            initial_snapshot: true,
+            snapshot_threads: self.snapshot_threads,
+            fetch_unchanged: false,
+            skip_operations: Vec::new(),
+            shaping: None,
+            tuning: Tunable::new(Tuning {
+                memory: self.memory,
+                snapshot_rate: None,
+                on_gap: self.on_gap,
+                max_retained_log: self.max_retained_log,
+                blocked_after: BLOCKED_AFTER,
+                compatibility: Box::new(|_| Compatibility::Backward),
+                on_incompatible: OnIncompatible::Hold,
+                show_rows: false,
+                sinks: self.sinks.iter().map(tuning).collect(),
+            }),
+        }
+    }
+}
