@@ -102,17 +102,24 @@ pub(crate) struct Meter {
 }
 
 pub(super) async fn run(chain: Arc<Chain>) -> Result<(), Fault> {
-    chain.lasting.meter.lock().samples.clear();
+    sample(&chain, true);
     loop {
-        sample(&chain);
         tokio::time::sleep(INTERVAL).await;
+        sample(&chain, false);
     }
 }
 
-fn sample(chain: &Chain) {
+fn sample(chain: &Chain, is_first: bool) {
     let (sample, figures) = (Sample::take(chain), chain.live.lock());
     let spooled = chain.sinks.iter().flat_map(|sink| sink.spool.totals().into_values()).map(|totals| totals.bytes);
     let mut meter = chain.lasting.meter.lock();
+    // A thread that was blocked may wake beside its successor, whose totals start from nothing.
+    if chain.scope.is_closed() {
+        return;
+    }
+    if is_first {
+        meter.samples.clear();
+    }
     meter.stored.note(sample.at, figures.spilled_bytes + spooled.sum::<u64>());
     let reading = figures.snapshots.iter().filter(|(_, report)| report.state == "reading");
     meter.snapshots = reading
