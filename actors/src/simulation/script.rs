@@ -121,7 +121,10 @@ impl Script {
             }
             Action::Restart => service.restart().await,
             Action::Pause => service.set_paused(true).await,
-            Action::Snapshot => service.snapshot(table, one_in(2).then_some(sink), one_in(3)).await,
+            Action::Snapshot => {
+                let truncate = one_in(3) && world(|world| world.setup.has_room_for_truncates());
+                service.snapshot(table, one_in(2).then_some(sink), truncate).await
+            }
             Action::Mend => {
                 world(|world| world.brokers[sink].refuses.take_if(|_| one_in(2)));
                 service.mend().await;
@@ -199,10 +202,11 @@ impl Script {
 fn discard_log(world: &mut World) {
     let (end, has_begun) = (world.database.end(), world.disk.memory.lock().synced.value(&Key::new(SOURCE, Kind::Memo)));
     // With no state, nothing could tell.
-    if has_begun.is_some() {
+    if has_begun.is_some() && world.setup.has_room_for_truncates() {
         world.database.disconnect();
         world.database.slot = Some(Slot { confirmed: end, saved: end });
-        world.judge.discarded = end;
+        // A queue that has lost its place in the log no longer holds the source back.
+        (world.judge.discarded, world.judge.may_release) = (end, true);
     }
 }
 

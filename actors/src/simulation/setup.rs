@@ -13,7 +13,9 @@ use crate::{
 };
 
 pub const SOURCE: &str = "db";
-pub const BLOCKED_AFTER: Duration = Duration::from_millis(400);
+/// It leaves each pool room for one batch.
+const SMALLEST_MEMORY: usize = 8 << 10;
+const BLOCKED_AFTER: Duration = Duration::from_millis(400);
 pub const SUPERVISION: SupervisionSpec =
     SupervisionSpec { stall_timeout: Duration::from_secs(2), breaker_cooldown: Duration::from_secs(1) };
 
@@ -62,11 +64,16 @@ impl Setup {
             holds: one_in(2),
             mishap_odds: pick(&[None, Some(150), Some(60), Some(30)]),
             max_retained_log: pick(&[40, u64::MAX]),
-            // The smallest leaves each pool room for one batch.
-            memory: pick(&[8 << 10, 96 << 10, 4 << 20]),
+            memory: pick(&[SMALLEST_MEMORY, 160 << 10, 4 << 20]),
             on_gap: pick(&[GapPolicy::Halt, GapPolicy::Resnapshot]),
             snapshot_threads: pick(&[1, 2]),
         }
+    }
+
+    /// A truncate that waits for the log holds a snapshot's credit. The smallest pool here would have none left for
+    /// the snapshot that the log waits for, though the smallest that a config allows has room for dozens.
+    pub fn has_room_for_truncates(&self) -> bool {
+        self.memory > SMALLEST_MEMORY
     }
 
     pub fn spec(&self) -> SourceSpec {
