@@ -129,6 +129,10 @@ impl Process {
         }
     }
 
+    pub fn is_blocked(&self) -> bool {
+        self.0.lock().threads.iter().any(|thread| thread.blocked_until().is_some())
+    }
+
     fn main_thread(&self) -> Thread {
         let main = self.0.lock().threads.first().cloned();
         main.unwrap_or_else(|| self.add_thread(String::new()))
@@ -175,8 +179,7 @@ impl Thread {
         }
         let (thread, mut alarm) = (self.clone(), None);
         let hosted = spawn_local(std::future::poll_fn(move |context| {
-            let blocked_until = thread.state.lock().blocked_until;
-            if let Some(until) = blocked_until.filter(|&until| until > Instant::now()) {
+            if let Some(until) = thread.blocked_until() {
                 return alarm.insert(Box::pin(sleep_until(until))).as_mut().poll(context);
             }
             // Going to the back of the queue now and then varies the order in which threads run.
@@ -191,13 +194,16 @@ impl Thread {
 
     /// A real thread runs on until it sees the request, and one that was blocked does so beside its successor.
     pub fn stop(&self) {
-        let blocked_until = self.state.lock().blocked_until.filter(|&until| until > Instant::now());
-        let Some(wakes) = blocked_until.or_else(|| one_in(3).then(Instant::now)) else { return self.end() };
+        let Some(wakes) = self.blocked_until().or_else(|| one_in(3).then(Instant::now)) else { return self.end() };
         let (thread, ends) = (self.clone(), wakes + millis(1..4));
         spawn_local(async move {
             sleep_until(ends).await;
             thread.end();
         });
+    }
+
+    fn blocked_until(&self) -> Option<Instant> {
+        self.state.lock().blocked_until.filter(|&until| until > Instant::now())
     }
 
     fn end(&self) {

@@ -169,7 +169,7 @@ impl Script {
         while !has_violation() {
             sleep(Duration::from_millis(300)).await;
             self.revive().await;
-            let Some(service) = &self.service else { continue };
+            let Some(service) = self.service.as_ref().filter(|service| !service.process.is_blocked()) else { continue };
             let Some(outstanding) = outstanding(service) else { return };
             if began.elapsed() > TIME_TO_SETTLE {
                 note!("{:?}", service.report());
