@@ -10,8 +10,7 @@ use super::Plant;
 use super::host::Process;
 use super::trace::note;
 use super::world::{Step, world};
-use crate::model::Batch;
-use crate::store::memory::{Entries, Memory};
+use crate::store::memory::{Entries, Memory, Stored};
 use crate::store::{Backend, Durability, Key, Writes};
 use crate::{Fault, Store, StoreLimits};
 
@@ -42,7 +41,7 @@ impl Backend for Folder {
         Path::new("state")
     }
 
-    fn write(&self, writes: Writes, durability: Durability) -> Result<(), Fault> {
+    fn write(&self, writes: &Writes, durability: Durability) -> Result<(), Fault> {
         let step = match durability {
             Durability::Synced => Step::SyncedWrite,
             Durability::Logged => Step::LoggedWrite,
@@ -53,7 +52,7 @@ impl Backend for Folder {
             let durability = if skips_sync { Durability::Logged } else { durability };
             world.step(&self.process, step, |_| {
                 note!("write {durability:?}{writes:?}");
-                self.memory.lock().write(writes, durability)
+                self.memory.lock().write(writes.clone(), durability)
             })
         })
     }
@@ -66,7 +65,7 @@ impl Backend for Folder {
         self.memory.lock().live.entries(prefix, from)
     }
 
-    fn batch(&self, key: &Key) -> Result<Option<Batch>, Fault> {
+    fn batch(&self, key: &Key) -> Result<Option<Stored<'_>>, Fault> {
         Ok(self.memory.lock().live.batch(key))
     }
 

@@ -95,6 +95,7 @@ impl Setup {
             fetch_unchanged: false,
             skip_operations: Vec::new(),
             shaping: None,
+            lease: None,
             tuning: Tunable::new(Tuning {
                 memory: self.memory,
                 snapshot_rate: None,

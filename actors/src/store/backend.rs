@@ -1,14 +1,17 @@
 //! What the store needs of the place where its state lies.
 
+use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::{Durability, Key, Writes};
 use crate::Fault;
-use crate::model::Batch;
 
 /// Keys and their values, in key order.
 pub(crate) type Entries<'a> = Box<dyn Iterator<Item = Result<(Box<[u8]>, Box<[u8]>), Fault>> + 'a>;
+
+/// Bytes that are read where they lie.
+pub(crate) type Stored<'a> = Box<dyn Deref<Target = [u8]> + 'a>;
 
 /// RocksDB, or the simulation's disk. Values and batches are separate key spaces. Its calls block.
 pub(crate) trait Backend: Send + Sync {
@@ -16,15 +19,14 @@ pub(crate) trait Backend: Send + Sync {
     fn folder(&self) -> &Path;
 
     /// All of the writes or none.
-    fn write(&self, writes: Writes, durability: Durability) -> Result<(), Fault>;
+    fn write(&self, writes: &Writes, durability: Durability) -> Result<(), Fault>;
 
     fn value(&self, key: &Key) -> Result<Option<Vec<u8>>, Fault>;
 
     /// The values under `prefix`, from the key `from` on.
     fn entries(&self, prefix: &Key, from: &Key) -> Entries<'_>;
 
-    /// `None` if it is missing or cannot be read.
-    fn batch(&self, key: &Key) -> Result<Option<Batch>, Fault>;
+    fn batch(&self, key: &Key) -> Result<Option<Stored<'_>>, Fault>;
 
     fn free_bytes(&self) -> Option<u64>;
 

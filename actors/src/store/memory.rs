@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-pub(crate) use super::backend::Entries;
+pub(crate) use super::backend::{Entries, Stored};
 use super::writes::Write;
 use super::{Durability, Key, Writes};
 use crate::model::Batch;
@@ -22,8 +22,8 @@ impl Image {
                 Write::Delete(key) => drop(self.values.remove(key)),
                 Write::PutBatch(key, value) => drop(self.batches.insert(key.clone(), value.clone())),
                 Write::DeleteBatch(key) => drop(self.batches.remove(key)),
-                Write::DeleteValues(prefix) => self.values.retain(|key, _| !key.0.starts_with(&prefix.0)),
-                Write::DeleteBatches(prefix) => self.batches.retain(|key, _| !key.0.starts_with(&prefix.0)),
+                Write::DeleteValues(prefix) => self.values.retain(|key, _| !key.is_under(prefix)),
+                Write::DeleteBatches(prefix) => self.batches.retain(|key, _| !key.is_under(prefix)),
             }
         }
     }
@@ -37,8 +37,8 @@ impl Image {
         Box::new(entries.map(|(key, value)| Ok((key.0[..].into(), value[..].into()))).collect::<Vec<_>>().into_iter())
     }
 
-    pub fn batch(&self, key: &Key) -> Option<Batch> {
-        Batch::read_from(self.batches.get(key)?)
+    pub fn batch(&self, key: &Key) -> Option<Stored<'static>> {
+        Some(Box::new(self.batches.get(key)?.clone()))
     }
 
     pub fn batches(&self, prefix: &Key) -> impl Iterator<Item = Batch> + use<'_> {
@@ -87,7 +87,7 @@ impl Memory {
 
 impl std::fmt::Debug for Writes {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let show = |key: &Key| String::from_utf8_lossy(&key.0).replace('\0', "/");
+        let show = |key: &Key| key.to_text().replace('\0', "/");
         self.0.iter().try_for_each(|write| match write {
             Write::Put(key, value) => write!(f, "\n    put {} {:.160}", show(key), String::from_utf8_lossy(value)),
             Write::PutBatch(key, _) => write!(f, "\n    put the batch {}", show(key)),

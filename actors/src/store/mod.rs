@@ -4,6 +4,7 @@
 //! cursor can be stored ahead of the entries that it relies on.
 
 mod backend;
+mod journal;
 mod key;
 #[cfg(test)]
 pub(crate) mod memory;
@@ -18,6 +19,7 @@ use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 
 pub(crate) use backend::Backend;
+pub(crate) use journal::{Changes, Journal};
 pub(crate) use key::{Key, Kind};
 pub(crate) use writes::Writes;
 
@@ -49,6 +51,7 @@ pub struct StoreLimits {
 pub struct Store {
     backend: Arc<dyn Backend>,
     limits: Arc<RwLock<StoreLimits>>,
+    journals: Arc<journal::Journals>,
     revoked: Arc<AtomicBool>,
     /// Shared by the leases of one owner, and held for reading by each write.
     writing: Arc<RwLock<()>>,
@@ -62,7 +65,8 @@ impl Store {
 
     pub(crate) fn on(backend: Arc<dyn Backend>, limits: StoreLimits) -> Result<Self, Fault> {
         let limits = Arc::new(RwLock::new(limits));
-        let store = Self { backend, limits, revoked: Arc::default(), writing: Arc::default() };
+        let store =
+            Self { backend, limits, journals: Arc::default(), revoked: Arc::default(), writing: Arc::default() };
         let shown = store.backend.folder().display();
         match store.get::<u32>(&Key::format_version())? {
             Some(FORMAT_VERSION) => {}
@@ -90,8 +94,21 @@ impl Store {
     pub fn forget_sink(&self, source: &str, sink: &str) -> Result<bool, Fault> {
         let is_known = !self.keys(&Key::new(source, Kind::Cursor).text(sink))?.is_empty();
         use Kind::*;
-        let kinds =
-            [Cursor, Standing, KnownTable, Snapshot, Announcement, Partitions, Skipped, Spool, Witness, Bookmark];
+        let kinds = [
+            Cursor,
+            Standing,
+            KnownTable,
+            Snapshot,
+            Announcement,
+            Partitions,
+            Skipped,
+            Spool,
+            Witness,
+            Bookmark,
+            Marks,
+            Lost,
+            Provisional,
+        ];
         self.delete(kinds.map(|kind| Key::new(source, kind).text(sink))).map(|()| is_known)
     }
 
@@ -176,7 +193,34 @@ impl Store {
         if self.revoked.load(SeqCst) {
             return Err(Fault::transient("a newer generation has taken over"));
         }
-        self.backend.write(writes, durability)
+        self.backend.write(&writes, durability)?;
+        self.journals.note(&writes);
+        Ok(())
+    }
+
+    pub(crate) fn journal(&self, source: &str) -> Arc<Journal> {
+        self.journals.open(Key::source(source))
+    }
+
+    /// The values under `prefix` as they are stored, but for those under `left_out`.
+    pub(crate) fn values_outside(&self, prefix: &Key, left_out: &Key) -> Result<Vec<(Key, Vec<u8>)>, Fault> {
+        let before = self
+            .backend
+            .entries(prefix, prefix)
+            .take_while(|entry| !matches!(entry, Ok((key, _)) if **key >= *left_out.0));
+        let entries = before.chain(self.backend.entries(prefix, &Key(left_out.end())));
+        entries.map(|entry| entry.map(|(key, value)| (Key(key.into()), value.into()))).collect()
+    }
+
+    /// What [`Writes::put_aside`] has kept.
+    pub(crate) fn put_aside(&self, key: &Key) -> Result<Option<(u64, Writes)>, Fault> {
+        let bytes = self.backend.batch(key)?;
+        let read = |bytes: &[u8]| Writes::read_aside(bytes).ok_or_else(|| self.damaged("a commit cannot be read"));
+        bytes.map(|bytes| read(&bytes)).transpose()
+    }
+
+    pub(crate) fn has_batch(&self, key: &Key) -> Result<bool, Fault> {
+        Ok(self.backend.batch(key)?.is_some())
     }
 
     pub(crate) fn get<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>, Fault> {
@@ -201,7 +245,10 @@ impl Store {
     }
 
     pub(crate) fn batch(&self, key: &Key) -> Result<Batch, Fault> {
-        self.backend.batch(key)?.ok_or_else(|| self.damaged("a stored batch cannot be read"))
+        self.backend
+            .batch(key)?
+            .and_then(|bytes| Batch::read_from(&bytes))
+            .ok_or_else(|| self.damaged("a stored batch cannot be read"))
     }
 
     /// How much more the disk may take, if it says.

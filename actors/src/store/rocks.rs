@@ -7,11 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use rocksdb::{BlockBasedOptions, Cache, ColumnFamily, DB, ErrorKind, Options, ReadOptions, WriteBatch, WriteOptions};
 
-use super::backend::{Backend, Entries, damaged};
+use super::backend::{Backend, Entries, Stored, damaged};
 use super::writes::Write;
 use super::{Durability, Key, Writes};
 use crate::Fault;
-use crate::model::Batch;
 
 const BATCHES: &str = "batches";
 const MIB: usize = 1 << 20;
@@ -74,14 +73,14 @@ impl Backend for Rocks {
         &self.folder
     }
 
-    fn write(&self, writes: Writes, durability: Durability) -> Result<(), Fault> {
+    fn write(&self, writes: &Writes, durability: Durability) -> Result<(), Fault> {
         let (mut batch, batches) = (WriteBatch::default(), self.batches());
-        for write in writes.0 {
+        for write in &writes.0 {
             match write {
-                Write::Put(key, value) => batch.put(key.0, value),
-                Write::Delete(key) => batch.delete(key.0),
-                Write::PutBatch(key, value) => batch.put_cf(batches, key.0, value),
-                Write::DeleteBatch(key) => batch.delete_cf(batches, key.0),
+                Write::Put(key, value) => batch.put(&key.0, value),
+                Write::Delete(key) => batch.delete(&key.0),
+                Write::PutBatch(key, value) => batch.put_cf(batches, &key.0, value),
+                Write::DeleteBatch(key) => batch.delete_cf(batches, &key.0),
                 Write::DeleteValues(prefix) => batch.delete_range(&prefix.0, &prefix.end()),
                 Write::DeleteBatches(prefix) => batch.delete_range_cf(batches, &prefix.0, &prefix.end()),
             }
@@ -103,9 +102,9 @@ impl Backend for Rocks {
         Box::new(entries.map(|entry| entry.map_err(|error| self.fault(error))))
     }
 
-    fn batch(&self, key: &Key) -> Result<Option<Batch>, Fault> {
+    fn batch(&self, key: &Key) -> Result<Option<Stored<'_>>, Fault> {
         let bytes = self.db.get_pinned_cf(self.batches(), &key.0).map_err(|error| self.fault(error))?;
-        Ok(bytes.and_then(|bytes| Batch::read_from(&bytes)))
+        Ok(bytes.map(|bytes| Box::new(bytes) as Stored))
     }
 
     fn free_bytes(&self) -> Option<u64> {
