@@ -127,7 +127,8 @@ impl Router {
         route.is_sealed = route.is_sealed.map(|_| is_between);
         let origin = Origin {
             sequence: ledger.enter(parts.len(), through, commit_time_us),
-            floor,
+            // One below the sink's own cursor could lie behind what is confirmed, and pass for a released spool's.
+            floor: floor.max(route.cursor.commit),
             through: Some(through),
             bookmark: self.bookmark.clone(),
             is_seal: route.is_sealed == Some(true),
