@@ -199,9 +199,13 @@ impl Router {
 
     pub fn drain(&self, reply: Reply<()>) {
         let drained: Vec<_> = self.publishers().map(|publisher| publisher.ask(publisher::Message::Drain)).collect();
-        self.chain.assembler.post(async move {
-            futures_util::future::join_all(drained).await;
-            Message::PublishersDrained(reply)
+        let assembler = self.chain.assembler.clone();
+        self.chain.assembler.spawn(async move {
+            for publisher in drained {
+                publisher.await?;
+            }
+            assembler.send(Message::PublishersDrained(reply));
+            Ok(())
         });
     }
 }
