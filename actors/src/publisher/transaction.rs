@@ -87,6 +87,6 @@ impl Transaction {
     /// How long until it may be due without a further task, if that is soon.
     pub fn wait(&self) -> Option<Duration> {
         let is_waiting = self.is_at_seal && !self.is_empty();
-        is_waiting.then(|| INTERVAL.checked_sub(self.began.elapsed()).unwrap_or(LULL))
+        is_waiting.then(|| INTERVAL.checked_sub(self.began.elapsed()).filter(|left| !left.is_zero()).unwrap_or(LULL))
     }
 }
