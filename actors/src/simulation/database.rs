@@ -14,6 +14,7 @@ use super::trace::note;
 use crate::model::{Batch, Cell, Column, Operation, RowId, Table, TableKind, TableName, ValueType, now_us};
 
 const KEYS: u64 = 8;
+pub const NO_KEY: u64 = u64::MAX;
 /// How much log one entry takes.
 pub const ENTRY_BYTES: u64 = 10;
 
@@ -233,7 +234,7 @@ impl Database {
         self.begin(false);
         self.relations[table].rows.clear();
         let (table, stamp, transaction) = (self.shape(table, self.end()), self.end(), self.last_id);
-        let edits = vec![Edit { table, operation: Operation::Truncate, old_key: 0, key: 0, stamp }];
+        let edits = vec![Edit { table, operation: Operation::Truncate, old_key: NO_KEY, key: NO_KEY, stamp }];
         self.open[0].edits.clone_from(&edits);
         self.append(Entry::Edits { transaction, part: transaction, edits });
         self.commit(0, Instant::now());

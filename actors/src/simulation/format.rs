@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::database::table_index;
+use super::database::{NO_KEY, table_index};
 use crate::format::{Encoder, Format, Placement, Record, Records, Undeliverable};
 use crate::model::{Cell, Event, Operation, Table};
 
@@ -14,6 +14,7 @@ pub struct Delivery {
     pub operation: Operation,
     /// `None` for a side stream.
     pub table: Option<usize>,
+    /// [`NO_KEY`] if it has none. For a gap in one table, that table.
     pub key: u64,
     pub stamp: u64,
     pub is_synthetic: bool,
@@ -26,14 +27,27 @@ impl Delivery {
             Cell::Value(text) => std::str::from_utf8(text).ok()?.parse().ok(),
             _ => None,
         };
+        let gapped = || match event.after().filter(|_| event.operation() == Operation::Gap)?.cell(1) {
+            Cell::Value(&[.., digit]) => Some((digit - b'0').into()),
+            _ => None,
+        };
         Self {
             id: event.id(),
             operation: event.operation(),
             table,
-            key: number(0).unwrap_or(0),
+            key: number(0).or_else(gapped).unwrap_or(NO_KEY),
             stamp: number(1).unwrap_or(position.offset),
             is_synthetic: event.transaction().synthetic,
         }
+    }
+
+    pub fn is_same_change(&self, other: &Self) -> bool {
+        self.stamp == other.stamp && (self.operation, self.table, self.key) == (other.operation, other.table, other.key)
+    }
+
+    /// For a gap, its table. `None` if it is in the whole log.
+    pub fn gapped(&self) -> Option<usize> {
+        (self.key != NO_KEY).then_some(self.key as usize)
     }
 
     fn write(&self, out: &mut Vec<u8>) {
@@ -64,6 +78,8 @@ impl fmt::Debug for Delivery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let operation = self.operation.name();
         match self.table {
+            Some(table) if self.key == NO_KEY => write!(f, "{operation} t{table} at {}", self.stamp),
+            None if self.key != NO_KEY => write!(f, "{operation} t{}", self.key),
             Some(table) => write!(f, "{operation} t{table}[{}]={}", self.key, self.stamp),
             None => write!(f, "{operation} {}", self.id.trim_start_matches('0')),
         }

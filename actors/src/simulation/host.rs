@@ -11,20 +11,25 @@ use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::{Instant, sleep_until};
 
 use super::chance::{dawdle, millis, one_in};
+use super::trace::violation;
 use crate::runtime::ActorKind;
 
 /// The time of day at which every schedule starts.
 const DAWN: Duration = Duration::from_secs(1_800_000_000);
+/// Many times what a schedule needs. The clock stands still while a task is ready, so no time-out could end a busy loop.
+const MAX_TURNS: u32 = 100_000;
 
 thread_local! {
     static BEGAN: Cell<Instant> = Cell::new(Instant::now());
     /// Whose task is being polled. `None` in the script, and in tests that are no simulation.
     static CURRENT: RefCell<Option<Process>> = const { RefCell::new(None) };
+    static TURNS: Cell<u32> = const { Cell::new(0) };
     static COUNTER_OUTSIDE: Cell<u64> = const { Cell::new(0) };
 }
 
 pub(super) fn reset_clock() {
     BEGAN.set(Instant::now());
+    TURNS.set(0);
 }
 
 pub(super) fn elapsed() -> Duration {
@@ -69,24 +74,30 @@ pub(super) enum Trap {
 
 #[derive(Default)]
 struct ProcessState {
+    node: usize,
     is_dead: bool,
     counter: u64,
     threads: Vec<Thread>,
     trap: Option<(ActorKind, Trap)>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Process(Arc<Mutex<ProcessState>>);
 
 impl Process {
-    pub fn start() -> Self {
-        let process = Self::default();
+    pub fn start(node: usize) -> Self {
+        let process = Self(Arc::new(Mutex::new(ProcessState { node, ..ProcessState::default() })));
         process.add_thread("main".into());
         process
     }
 
     pub fn current() -> Self {
         CURRENT.with_borrow(Clone::clone).expect("the engine runs only in a process")
+    }
+
+    /// The machine that it runs on.
+    pub fn node(&self) -> usize {
+        self.0.lock().node
     }
 
     /// A killed task is still on the stack until it next waits, so whatever it calls outside must ask this.
@@ -181,6 +192,10 @@ impl Thread {
         let hosted = spawn_local(std::future::poll_fn(move |context| {
             if let Some(until) = thread.blocked_until() {
                 return alarm.insert(Box::pin(sleep_until(until))).as_mut().poll(context);
+            }
+            if TURNS.replace(TURNS.get() + 1) > MAX_TURNS {
+                violation!("the engine keeps itself busy");
+                return Poll::Ready(());
             }
             // Going to the back of the queue now and then varies the order in which threads run.
             if one_in(12) {

@@ -1,8 +1,7 @@
 //! Holds what the sinks get, and what the source is told, against what the database committed.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use super::database::{Database, Rows, table_index};
+use super::account::{Account, Owed};
+use super::database::{Database, table_index};
 use super::format::Delivery;
 use super::setup::{SOURCE, Setup, sink_name};
 use super::trace::{note, reach, violation};
@@ -11,61 +10,30 @@ use crate::model::Operation;
 use crate::store::memory::Image;
 use crate::store::{Key, Kind};
 
-/// An event that every sink is owed.
-struct Owed {
-    /// Its id is empty until it first arrives somewhere.
-    record: Delivery,
-    commit: u64,
-}
-
-/// One sink's.
 #[derive(Default)]
-struct Account {
-    /// Whether the tables are in order among each other too.
-    has_one_order: bool,
-    /// By table, or under `None` for all, the event after the one that arrived last.
-    next: BTreeMap<Option<usize>, usize>,
-    /// The events that have arrived, each with the `upsets` of its last arrival.
-    arrived: BTreeMap<usize, u64>,
-    /// Events that it may go without, and the keys that it may therefore have wrong.
-    excused: BTreeSet<usize>,
-    excused_keys: BTreeSet<(usize, u64)>,
-    is_owed_a_gap: bool,
-    /// By table, what its records add up to.
-    rows: Vec<Rows>,
-}
-
 pub struct Judge {
+    tables: usize,
     /// In commit order.
     owed: Vec<Owed>,
     transactions_seen: usize,
-    accounts: Vec<Account>,
-    /// Counts what may make a sink get an event again.
+    pub accounts: Vec<Account>,
+    /// Counts what may make a sink get an event again, unless it is exactly-once.
     upsets: u64,
     /// The operator is ending the generation, and will say whether that went well.
     pub is_draining: bool,
     /// The source has reported more than `max_retained_log`.
     pub may_release: bool,
-    /// The script has made the source discard its log before this.
+    pub has_spooled: bool,
+    /// The log before this may be gone though it is needed, through no fault of the engine.
     pub discarded: u64,
+    /// The number of the state folder from which the source was last connected.
+    folder: Option<u64>,
 }
 
 impl Judge {
     pub fn new(setup: &Setup) -> Self {
-        let account = |by_topic: bool| Account {
-            has_one_order: !by_topic && !setup.holds,
-            rows: vec![Rows::new(); setup.tables],
-            ..Account::default()
-        };
-        Self {
-            owed: Vec::new(),
-            transactions_seen: 0,
-            accounts: setup.sinks.iter().map(|sink| account(sink.by_topic)).collect(),
-            upsets: 0,
-            is_draining: false,
-            may_release: false,
-            discarded: 0,
-        }
+        let accounts = (0..setup.sinks.len()).map(|sink| Account::new(setup, sink)).collect();
+        Self { tables: setup.tables, accounts, ..Self::default() }
     }
 
     pub fn allow_repeats(&mut self) {
@@ -74,6 +42,19 @@ impl Judge {
 
     pub fn generation_ended(&mut self) {
         self.upsets += u64::from(!self.is_draining);
+    }
+
+    /// One more reading of the table, or of all, for the sink or for all.
+    pub fn allow_snapshot(&mut self, table: Option<usize>, sink: Option<usize>) {
+        let chosen = |choice: Option<usize>, count| choice.map_or(0..count, |index| index..index + 1);
+        let (sinks, tables) = (chosen(sink, self.accounts.len()), chosen(table, self.tables));
+        for account in &mut self.accounts[sinks] {
+            account.snapshots[tables.clone()].iter_mut().for_each(|allowed| *allowed += 1);
+        }
+    }
+
+    pub fn allow_hold(&mut self, table: usize) {
+        self.accounts.iter_mut().for_each(|account| _ = account.held.insert(table));
     }
 
     fn follow(&mut self, database: &Database) {
@@ -89,6 +70,10 @@ impl Judge {
                 } else {
                     owe(Operation::Delete, edit.old_key);
                     owe(Operation::Insert, edit.key);
+                }
+                // It interrupts a chunk.
+                if edit.operation == Operation::Truncate {
+                    self.allow_snapshot(table, None);
                 }
             }
         }
@@ -111,100 +96,98 @@ impl Judge {
             violation!("the source was confirmed up to {start}, which is past where the engine resumes");
         }
         self.excuse_before(database, start);
+        self.allow_snapshot(None, None);
         self.accounts.iter_mut().for_each(|account| account.is_owed_a_gap = true);
+    }
+
+    /// If it is from another folder than the last time, that one's spool is lost.
+    pub fn connected_from(&mut self, database: &Database, folder: u64) {
+        if self.folder.replace(folder).is_none_or(|former| former == folder) {
+            return;
+        }
+        reach("a lost state folder");
+        self.allow_repeats();
+        if self.has_spooled || self.may_release {
+            self.allow_snapshot(None, None);
+        }
+        if self.may_release {
+            let count = self.count_before(database, u64::MAX);
+            self.discarded = database.end();
+            (0..self.tables).for_each(|table| self.allow_hold(table));
+            for account in &mut self.accounts {
+                let unsent: Vec<_> = (0..count).filter(|&event| !account.is_exact || account.lacks(event)).collect();
+                account.at_risk.extend(unsent);
+            }
+        }
     }
 
     pub fn excuse_skipped(&mut self, database: &Database, sink: usize, record: &Delivery) {
         self.follow(database);
-        let index = self.find(record).filter(|_| !record.is_synthetic);
-        self.accounts[sink].excused.extend(index);
+        let event = self.find(record).filter(|_| !record.is_synthetic);
+        self.accounts[sink].excused.extend(event);
         self.accounts[sink].excused_keys.extend(record.table.zip(Some(record.key)));
     }
 
     fn find(&self, record: &Delivery) -> Option<usize> {
-        let facts = |record: &Delivery| (record.stamp, record.operation, record.table, record.key);
-        self.owed.iter().rposition(|owed| owed.record.stamp == record.stamp && facts(&owed.record) == facts(record))
+        self.owed.iter().rposition(|owed| owed.record.is_same_change(record))
     }
 
+    /// The records are durable in the sink, and its consumers can see them.
     pub fn arrived(&mut self, database: &Database, sink: usize, records: &[Delivery]) {
         note!("sink {sink} has {records:?}");
         self.follow(database);
         for record in records {
-            let account = &mut self.accounts[sink];
-            account.is_owed_a_gap &= record.operation != Operation::Gap;
-            let Some(table) = record.table.filter(|_| !record.operation.is_marker()) else { continue };
-            match record.operation {
-                Operation::Truncate => account.rows[table].clear(),
-                Operation::Delete => drop(account.rows[table].remove(&record.key)),
-                _ => drop(account.rows[table].insert(record.key, record.stamp)),
+            if record.table.is_some() && !record.is_synthetic && !record.operation.is_marker() {
+                let Some(event) = self.find(record) else {
+                    return violation!("sink {sink} got {record:?}, which was never committed");
+                };
+                self.check_id(event, record);
+                self.accounts[sink].take_from_log(event, &self.owed, self.upsets);
             }
-            match self.find(record) {
-                _ if record.is_synthetic => {}
-                Some(index) => self.arrived_from_log(sink, index, record),
-                None => violation!("sink {sink} got {record:?}, which was never committed"),
-            }
+            self.accounts[sink].take(record, &self.owed);
         }
     }
 
-    fn arrived_from_log(&mut self, sink: usize, index: usize, record: &Delivery) {
-        if self.owed[index].record.id.is_empty() {
+    pub fn committed(&mut self, database: &Database, sink: usize, records: &[Delivery]) {
+        if !records.is_empty() {
+            self.arrived(database, sink, records);
+            self.accounts[sink].check_whole_transactions(&self.owed);
+        }
+    }
+
+    fn check_id(&mut self, event: usize, record: &Delivery) {
+        let (earlier, [own, later @ ..]) = self.owed.split_at_mut(event) else { unreachable!("it was found") };
+        if own.record.id.is_empty() {
+            own.record.id.clone_from(&record.id);
             // Ids sort in commit order, which also makes them distinct.
-            let ids = |owed: &[Owed]| {
-                owed.iter().map(|owed| owed.record.id.clone()).filter(|id| !id.is_empty()).collect::<Vec<_>>()
-            };
-            if ids(&self.owed[..index]).last() >= Some(&record.id)
-                || ids(&self.owed[index..]).first().is_some_and(|next| *next <= record.id)
+            let is_known = |owed: &&Owed| !owed.record.id.is_empty();
+            if earlier.iter().rfind(is_known).is_some_and(|before| before.record.id >= record.id)
+                || later.iter().find(is_known).is_some_and(|after| after.record.id <= record.id)
             {
                 violation!("the id of {record:?}, {}, is out of commit order", record.id);
             }
-            self.owed[index].record.id.clone_from(&record.id);
-        } else if self.owed[index].record.id != record.id {
+        } else if own.record.id != record.id {
             violation!("{record:?} came with another id, {}", record.id);
         }
-        // A replay may go back, but from there it must leave out nothing, or it would end on an old value.
-        let account = &mut self.accounts[sink];
-        let lane = record.table.filter(|_| !account.has_one_order);
-        let expected = account.next.insert(lane, index + 1).unwrap_or(0);
-        let is_due = |other: &usize| {
-            !account.excused.contains(other) && (lane.is_none() || self.owed[*other].record.table == lane)
-        };
-        if let Some(passed) = (expected..index).find(is_due) {
-            violation!("sink {sink} got {record:?} ahead of {:?}", self.owed[passed].record);
-        }
-        match account.arrived.insert(index, self.upsets) {
-            Some(upsets) if upsets == self.upsets => {
-                violation!("sink {sink} got {record:?} again, with no fault between")
-            }
-            Some(_) => reach("a repeat"),
-            None => {}
-        }
-    }
-
-    fn missing(&self, sink: usize, count: usize) -> impl Iterator<Item = &Delivery> {
-        let account = &self.accounts[sink];
-        let is_missing = move |index: &usize| !account.arrived.contains_key(index) && !account.excused.contains(index);
-        (0..count).filter(is_missing).map(|index| &self.owed[index].record)
     }
 
     /// `synced` is what the state folder would keep through a power cut now.
     pub fn confirmed(&mut self, database: &Database, position: u64, synced: &Image) {
         let count = self.count_before(database, position);
-        for sink in 0..self.accounts.len() {
+        for (sink, account) in self.accounts.iter().enumerate() {
             let key = |kind| Key::new(SOURCE, kind).text(&sink_name(sink));
             let cursor = synced.value(&key(Kind::Cursor)).and_then(|json| serde_json::from_slice::<Cursor>(&json).ok());
             if cursor.is_none_or(|cursor| cursor.position.commit < position) {
                 violation!("the source was confirmed up to {position}, past the synced cursor of sink {sink}");
             }
-            let mut missing = self.missing(sink, count).peekable();
-            if missing.peek().is_none() {
+            let lacked = (0..count).filter(|&event| account.lacks(event)).map(|event| &self.owed[event].record);
+            let mut lacked = lacked.peekable();
+            if lacked.peek().is_none() {
                 continue;
             }
             let spool: Vec<_> = synced.batches(&key(Kind::Spool)).collect();
             let spooled: Vec<_> = spool.iter().flat_map(|batch| batch.events().map(Delivery::of)).collect();
-            let is_spooled = |owed: &Delivery| {
-                spooled.iter().any(|event| (event.stamp, event.operation) == (owed.stamp, owed.operation))
-            };
-            match missing.find(|owed| !(self.may_release && is_spooled(owed))) {
+            match lacked.find(|owed| !(self.may_release && spooled.iter().any(|event| event.is_same_change(owed)))) {
                 Some(owed) => violation!(
                     "the source was confirmed up to {position}, past {owed:?}, which sink {sink} has not acknowledged"
                 ),
@@ -215,20 +198,9 @@ impl Judge {
 
     /// What is not yet as it must be once all has come to rest.
     pub fn outstanding(&mut self, database: &Database) -> Option<String> {
-        let (count, everything) = (self.count_before(database, u64::MAX), database.view(Some(u64::MAX)));
-        self.accounts.iter().enumerate().find_map(|(sink, account)| {
-            if let Some(owed) = self.missing(sink, count).next() {
-                return Some(format!("sink {sink} lacks {owed:?}"));
-            }
-            let differs = |(table, rows): (usize, &Rows)| {
-                let right = database.rows(table, &everything);
-                let is_wrong =
-                    |key: &u64| rows.get(key) != right.get(key) && !account.excused_keys.contains(&(table, *key));
-                let is_wrong = rows.keys().chain(right.keys()).any(is_wrong);
-                is_wrong.then(|| format!("sink {sink} has t{table} as {rows:?}, and the database as {right:?}"))
-            };
-            let untold = || account.is_owed_a_gap.then(|| format!("sink {sink} was not told of a gap"));
-            account.rows.iter().enumerate().find_map(differs).or_else(untold)
-        })
+        self.follow(database);
+        let everything = database.view(Some(u64::MAX));
+        let tables: Vec<_> = (0..self.tables).map(|table| database.rows(table, &everything)).collect();
+        self.accounts.iter().find_map(|account| account.outstanding(&self.owed, &tables))
     }
 }

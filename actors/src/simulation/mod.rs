@@ -4,6 +4,7 @@
 //! of its seed, and takes no longer than its computation. `world` puts a fault on either side of each durable step,
 //! `script` adds those that come from outside, and `judge` knows what was promised.
 
+mod account;
 mod chance;
 mod database;
 mod disk;
@@ -18,6 +19,7 @@ mod source;
 mod tables;
 mod tests;
 mod trace;
+mod transactions;
 mod world;
 
 use std::fmt;
@@ -77,7 +79,8 @@ impl Schedule {
             fastrand::seed(self.seed);
             host::reset_clock();
             World::create(self);
-            points = tokio::task::LocalSet::new().block_on(&runtime, script::play());
+            let tasks = tokio::task::LocalSet::new();
+            points = tasks.block_on(&runtime, script::play());
             World::end();
         });
         Outcome { trace, points }

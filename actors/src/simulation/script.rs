@@ -7,9 +7,10 @@ use tokio::time::{Instant, sleep};
 
 use super::chance::{millis, one_in, pick};
 use super::database::Slot;
+use super::disk::Disk;
 use super::host::Trap;
 use super::service::Service;
-use super::setup::SOURCE;
+use super::setup::{SOURCE, Setup};
 use super::sink::Outage;
 use super::trace::{has_violation, note, reach, violation};
 use super::world::{Side, Step, World, world};
@@ -37,14 +38,18 @@ enum Action {
     Outage,
     Refuse,
     Alter,
+    LoseState,
+    TakeOver,
 }
 
 impl Action {
-    fn draw(holds: bool) -> Self {
+    fn draw(setup: &Setup) -> Self {
         use Action::*;
         let usual = [Stop, Stop, Restart, Snapshot, Snapshot, Mend, Crash, Disconnect, Outage, Outage, Outage];
         match fastrand::u8(..12) {
-            0..4 if holds => pick(&[Refuse, Refuse, Alter, Alter, Skip, Mend]),
+            9.. if setup.is_cluster => pick(&[TakeOver, TakeOver, LoseState]),
+            9.. if setup.loses_state => LoseState,
+            0..4 if setup.holds => pick(&[Refuse, Refuse, Alter, Alter, Skip, Mend]),
             4..6 => pick(&[Pause, Trap, Trap, BlockThread, FillDisk, DiscardLog]),
             _ => pick(&usual),
         }
@@ -54,6 +59,8 @@ impl Action {
 #[derive(Default)]
 struct Script {
     service: Option<Service>,
+    /// The former owner, which may not know it.
+    rival: Option<Service>,
     has_skipped: bool,
 }
 
@@ -74,9 +81,10 @@ pub async fn play() -> Vec<(Step, Side)> {
             sleep(millis(0..pick(&[3, 30]))).await;
         }
         script.revive().await;
-        script.act(Action::draw(world(|world| world.setup.holds))).await;
+        script.act(world(|world| Action::draw(&world.setup))).await;
     }
     sleep(millis(0..900)).await;
+    script.end_rival().await;
     script.calm_down();
     script.settle().await;
     let points = world(|world| world.points.take());
@@ -116,7 +124,7 @@ impl Script {
         match action {
             Action::Stop => {
                 if service.stop().await && one_in(2) {
-                    world(|world| world.disk.crash(true));
+                    world(|world| world.disk().crash(true));
                 }
             }
             Action::Restart => service.restart().await,
@@ -139,7 +147,7 @@ impl Script {
                 service.process.set_trap(Some((pick(&kinds), pick(&[Trap::Panic, Trap::Panic, Trap::Stall]))));
             }
             Action::BlockThread => service.process.block(Some(SOURCE), until + lasts),
-            Action::FillDisk => world(|world| world.disk.full_until = Some(until)),
+            Action::FillDisk => world(|world| world.disk().full_until = Some(until)),
             Action::Disconnect => world(|world| {
                 world.database.disconnect();
                 world.database.slot.iter_mut().for_each(|slot| slot.confirmed = slot.saved);
@@ -149,8 +157,38 @@ impl Script {
                 let outage = pick(&[Outage::Down, Outage::Blocked(None), Outage::Blocked(Some(table))]);
                 world(|world| world.brokers[sink].outage = Some((outage, until)));
             }
-            Action::Refuse => world(|world| world.brokers[sink].refuses = Some(table)),
-            Action::Alter => world(|world| world.database.alter(table)),
+            Action::Refuse => world(|world| {
+                world.brokers[sink].refuses = Some(table);
+                world.judge.accounts[sink].held.insert(table);
+            }),
+            Action::Alter => world(|world| {
+                world.database.alter(table);
+                world.judge.allow_hold(table);
+            }),
+            Action::LoseState | Action::TakeOver if !world(may_lose_state) => {}
+            Action::LoseState => {
+                service.process.kill();
+                world(|world| *world.disk() = Disk::new());
+            }
+            Action::TakeOver => {
+                reach("a take-over");
+                match fastrand::u8(..4) {
+                    0 => world(|world| world.crash(&service.process, one_in(2))),
+                    1 => {}
+                    _ => service.process.block(None, until),
+                }
+                self.end_rival().await;
+                self.rival = self.service.take();
+                world(|world| world.owner = 1 - world.owner);
+                self.revive().await;
+            }
+        }
+    }
+
+    async fn end_rival(&mut self) {
+        if let Some(rival) = self.rival.take() {
+            world(|world| world.crash(&rival.process, false));
+            rival.bury().await;
         }
     }
 
@@ -187,7 +225,7 @@ impl Script {
         service.bury().await;
         world(|world| {
             world.judge.outstanding(&world.database).inspect(|wrong| violation!("after the last stop, {wrong}"));
-            let state = &world.disk.memory.lock().live;
+            let state = &world.disk().memory.lock().live;
             if [Kind::Spool, Kind::Spill]
                 .into_iter()
                 .any(|kind| state.batches(&Key::new(SOURCE, kind)).next().is_some())
@@ -198,11 +236,19 @@ impl Script {
     }
 }
 
+/// Before any sink has a copy of the state, losing it is a first start, which knows of no gap.
+fn may_lose_state(world: &mut World) -> bool {
+    let cannot_release = world.setup.max_retained_log == u64::MAX && !world.judge.may_release;
+    cannot_release || world.brokers.iter().any(|broker| !broker.coordinator.state.is_empty())
+}
+
 /// As when someone moves the slot forward by hand.
 fn discard_log(world: &mut World) {
-    let (end, has_begun) = (world.database.end(), world.disk.memory.lock().synced.value(&Key::new(SOURCE, Kind::Memo)));
+    let (end, has_begun) =
+        (world.database.end(), world.disk().memory.lock().synced.value(&Key::new(SOURCE, Kind::Memo)));
     // With no state, nothing could tell.
-    if has_begun.is_some() && world.setup.has_room_for_truncates() {
+    let has_copy = world.brokers.iter().any(|broker| !broker.coordinator.state.is_empty());
+    if has_begun.is_some() && (has_copy || !world.setup.loses_state) && world.setup.has_room_for_truncates() {
         world.database.disconnect();
         world.database.slot = Some(Slot { confirmed: end, saved: end });
         // A queue that has lost its place in the log no longer holds the source back.

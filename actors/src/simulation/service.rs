@@ -10,7 +10,7 @@ use super::host::Process;
 use super::setup::{SOURCE, SUPERVISION, sink_name};
 use super::trace::{note, reach};
 use super::world::world;
-use crate::status::{HoldKind, Phase, SourceReport};
+use crate::status::{HoldKind, SourceReport};
 use crate::store::{Key, Kind};
 use crate::{Engine, FaultKind, GapPolicy, Release, SourceHandle};
 
@@ -25,8 +25,8 @@ pub struct Service {
 impl Service {
     /// `None` if it failed to.
     pub fn start() -> Option<Self> {
-        note!("the service starts");
-        let process = Process::start();
+        let process = Process::start(world(|world| world.owner));
+        note!("node {} starts", process.node());
         let Ok(store) = disk::open(&process) else {
             process.kill();
             return None;
@@ -86,6 +86,7 @@ impl Service {
     }
 
     pub async fn snapshot(&self, table: usize, sink: Option<usize>, truncate: bool) {
+        world(|world| world.judge.allow_snapshot(Some(table), sink));
         let (tables, sink) = ([table_name(table).to_string()], sink.map(sink_name));
         self.command(async move |source| source.snapshot(&tables, None, sink.as_deref(), truncate).await).await;
     }
@@ -98,7 +99,7 @@ impl Service {
         };
         world(|world| {
             let sink = (0..world.brokers.len()).find(|&sink| sink_name(sink) == held.sink).expect("it is a sink");
-            let spool: Vec<_> = world.disk.memory.lock().live.batches(&Key::new(SOURCE, Kind::Spool)).collect();
+            let spool: Vec<_> = world.disk().memory.lock().live.batches(&Key::new(SOURCE, Kind::Spool)).collect();
             // Until it is in the spool, the report alone does not say which event it is.
             let event = spool.iter().flat_map(|batch| batch.events()).find(|event| event.id() == held.hold.event_id);
             event.map(|event| world.judge.excuse_skipped(&world.database, sink, &Delivery::of(event)))
@@ -112,7 +113,9 @@ impl Service {
     /// Types the commands that the status asks for.
     pub async fn mend(&self) {
         let report = self.report();
-        if report.state == Phase::Halted && report.error.is_some_and(|error| error.fault.kind == FaultKind::Gap) {
+        if report.problems.iter().chain(&report.error).any(|problem| problem.fault.kind == FaultKind::Gap) {
+            note!("the operator recovers from a gap");
+            world(|world| world.judge.allow_snapshot(None, None));
             self.command(async |source| source.recover(GapPolicy::Resnapshot, None, None).await).await;
         }
         for held in report.flow.held {

@@ -2,7 +2,8 @@
 //! having stored all, some or none of what it was sent.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::mpsc;
@@ -12,11 +13,13 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::chance::{dawdle, millis, one_in};
 use super::format::Delivery;
 use super::host::Process;
+use super::setup::SinkSetup;
 use super::trace::reach;
+use super::transactions::Coordinator;
 use super::world::{Step, World, world};
 use crate::Fault;
 use crate::format::{Record, Records, Undeliverable};
-use crate::sink::{Connection, Outlet, Receipt, Sink};
+use crate::sink::{Connection, ExactlyOnce, Outlet, Receipt, Sink, Transactions};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outage {
@@ -32,47 +35,70 @@ pub struct Broker {
     pub outage: Option<(Outage, Instant)>,
     /// A table of which it refuses some rows.
     pub refuses: Option<usize>,
+    pub coordinator: Coordinator,
 }
 
 impl Broker {
-    fn outage(&self) -> Option<(Outage, Instant)> {
+    pub fn outage(&self) -> Option<(Outage, Instant)> {
         self.outage.filter(|(_, until)| *until > Instant::now())
     }
 }
 
 pub struct ScriptedSink {
     pub index: usize,
-    pub by_topic: bool,
+    pub setup: SinkSetup,
 }
 
 impl Sink for ScriptedSink {
     fn orders_by_topic(&self) -> bool {
-        self.by_topic
+        self.setup.by_topic
+    }
+
+    fn exactly_once(&self) -> Option<ExactlyOnce> {
+        let max_bytes = self.setup.transaction_bytes?;
+        Some(ExactlyOnce { place: "the simulated sink".into(), max_bytes, max_time: Duration::MAX })
     }
 
     fn connection(&self) -> Arc<dyn Connection> {
-        Arc::new(Wire { sink: self.index, process: Process::current(), is_closed: Arc::default() })
+        Arc::new(Wire {
+            sink: self.index,
+            is_exact: self.exactly_once().is_some(),
+            process: Process::current(),
+            state: Arc::default(),
+        })
     }
 }
 
 #[derive(Clone)]
-struct Wire {
-    sink: usize,
-    process: Process,
-    is_closed: Arc<AtomicBool>,
+pub struct Wire {
+    pub sink: usize,
+    is_exact: bool,
+    pub process: Process,
+    pub state: Arc<WireState>,
+}
+
+#[derive(Default)]
+pub struct WireState {
+    is_closed: AtomicBool,
+    /// The coordinator's, as of this connection's recall.
+    pub epoch: AtomicU64,
+    /// How many receipts are open.
+    pub unsettled: AtomicU64,
 }
 
 impl Wire {
-    fn check(&self, world: &World) -> Result<(), Fault> {
+    pub fn check(&self, world: &World) -> Result<(), Fault> {
         match world.brokers[self.sink].outage() {
-            _ if self.is_closed.load(Relaxed) || !self.process.is_alive() => Err(Fault::transient("it is closed")),
+            _ if self.state.is_closed.load(Relaxed) || !self.process.is_alive() => {
+                Err(Fault::transient("it is closed"))
+            }
             Some((Outage::Down, _)) => Err(Fault::transient("the simulated sink is down")),
             _ => Ok(()),
         }
     }
 
     /// Takes as long as the way to the broker does.
-    async fn travel(&self, records: &[Delivery]) {
+    pub async fn travel(&self, records: &[Delivery]) {
         sleep(millis(0..world(|world| world.setup.sinks[self.sink].latency_ms))).await;
         while let Some((Outage::Blocked(table), until)) = world(|world| world.brokers[self.sink].outage())
             && (table.is_none() || records.iter().any(|record| record.table == table))
@@ -83,11 +109,17 @@ impl Wire {
 
     fn deliver(&self, world: &mut World, mut records: &[Delivery]) -> Result<(), Fault> {
         self.check(world)?;
+        if self.is_exact {
+            self.check_fence(world)?;
+        }
         // In two steps now and then, so that a fault can fall within one call.
         while !records.is_empty() {
             let (now, later) =
                 records.split_at(if one_in(3) { fastrand::usize(1..=records.len()) } else { records.len() });
-            world.step(&self.process, Step::Deliver, |world| world.judge.arrived(&world.database, self.sink, now))?;
+            world.step(&self.process, Step::Deliver, |world| match self.is_exact {
+                true => world.brokers[self.sink].coordinator.records.extend_from_slice(now),
+                false => world.judge.arrived(&world.database, self.sink, now),
+            })?;
             records = later;
         }
         Ok(())
@@ -98,7 +130,7 @@ impl Wire {
         while let Some((records, receipt)) = flights.recv().await {
             self.travel(&records).await;
             if let Err(fault) = world(|world| self.deliver(world, &records)) {
-                if !self.is_closed.load(Relaxed) {
+                if !self.state.is_closed.load(Relaxed) {
                     world(|world| world.judge.allow_repeats());
                 }
                 return receipt.settle(Err(fault));
@@ -122,11 +154,15 @@ impl Connection for Wire {
         world(|world| self.check(world))?;
         let (flights, carried) = mpsc::unbounded_channel();
         spawn_local(self.clone().carry(carried));
-        Ok(Box::new(Spout { sink: self.sink, flights }))
+        Ok(Box::new(Spout { sink: self.sink, state: self.state.clone(), flights }))
+    }
+
+    fn transactions(&self) -> Option<&dyn Transactions> {
+        self.is_exact.then_some(self)
     }
 
     fn close(&self) {
-        self.is_closed.store(true, Relaxed);
+        self.state.is_closed.store(true, Relaxed);
         if self.process.is_alive() {
             world(|world| world.judge.generation_ended());
         }
@@ -135,6 +171,7 @@ impl Connection for Wire {
 
 struct Spout {
     sink: usize,
+    state: Arc<WireState>,
     flights: mpsc::UnboundedSender<(Vec<Delivery>, Receipt)>,
 }
 
@@ -150,6 +187,12 @@ impl Outlet for Spout {
     }
 
     fn send(&mut self, records: Records, receipt: Receipt) {
+        let state = self.state.clone();
+        state.unsettled.fetch_add(1, Relaxed);
+        let receipt = Receipt::new(move |outcome| {
+            state.unsettled.fetch_sub(1, Relaxed);
+            receipt.settle(outcome);
+        });
         let _ = self.flights.send((Delivery::read_all(&records), receipt));
     }
 }

@@ -41,6 +41,10 @@ impl Source for ScriptedSource {
 
 fn connect(world: &mut World, resume: &Resume) -> Result<Session, Fault> {
     let (process, log_end, is_new) = (Process::current(), world.database.end(), world.database.slot.is_none());
+    if !process.is_alive() {
+        return Err(Fault::transient("the process is dead"));
+    }
+    world.judge.connected_from(&world.database, world.disks[process.node()].number);
     if is_new {
         world.step(&process, Step::CreateSlot, |world| {
             world.database.slot = Some(Slot { confirmed: log_end, saved: log_end });
@@ -54,8 +58,13 @@ fn connect(world: &mut World, resume: &Resume) -> Result<Session, Fault> {
         world.judge.gap_found(&world.database, confirmed);
         resume.past_gap.ok_or_else(|| Fault::gap(gap))?;
     }
-    let start = resume.position.unwrap_or(0).max(confirmed);
-    note!("connected at {start}");
+    let mut start = resume.position.unwrap_or(0);
+    if world.setup.has_bookmarks {
+        let bookmarks = resume.bookmarks.iter().filter_map(|text| text.parse().ok());
+        start = bookmarks.filter(|&bookmark| bookmark <= start).max().unwrap_or(0);
+    }
+    let start = start.max(confirmed);
+    note!("node {} connects at {start}", process.node());
     world.database.disconnect();
     let line = Line { process, number: world.database.connection };
     let reader = Reader { line: line.clone(), start, next: 0, streams: fastrand::u64(..), items: Vec::new() };
@@ -109,7 +118,7 @@ impl Link for Line {
         dawdle().await;
         let confirm = |world: &mut World| {
             note!("confirmed {position}");
-            world.judge.confirmed(&world.database, position, &world.disk.memory.lock().synced);
+            world.judge.confirmed(&world.database, position, &world.disks[self.process.node()].memory.lock().synced);
             let slot = world.database.slot.as_mut().expect("it is being read");
             slot.confirmed = slot.confirmed.max(position);
             slot.saved = if one_in(2) { slot.confirmed } else { slot.saved };
@@ -150,7 +159,7 @@ impl Log for Reader {
             if self.line.call(|world| world.database.log.len())? == self.next {
                 let _ = tokio::time::timeout(KEEPALIVE, news()).await;
             }
-            self.line.clone().call(|world| self.decode(&world.database))?;
+            self.line.clone().call(|world| self.decode(&world.database, world.setup.has_bookmarks))?;
         }
         dawdle().await;
         self.line.call(|_| self.items.drain(..fastrand::usize(1..=self.items.len())).collect())
@@ -158,7 +167,7 @@ impl Log for Reader {
 }
 
 impl Reader {
-    fn decode(&mut self, database: &Database) {
+    fn decode(&mut self, database: &Database, has_bookmarks: bool) {
         let (start, streams) = (self.start, self.streams);
         let is_past = |id| database.committed.iter().any(|done| done.id == id && done.position < start);
         let is_streamed = |id: u64| (streams >> (id % 32 * 2)) & 3 == 0 && !is_past(id);
@@ -177,7 +186,11 @@ impl Reader {
                 _ => {}
             }
         }
-        self.pass(Position::before_commit(database.end()));
+        let position = database.end();
+        self.pass(Position::before_commit(position));
+        if has_bookmarks {
+            self.items.push(LogItem::Bookmark { position, text: position.to_string().into() });
+        }
     }
 
     fn commit(&mut self, done: &Committed, is_streamed: bool) {

@@ -29,8 +29,15 @@ impl Visibility for BTreeSet<u64> {
     }
 }
 
+/// Whether to interrupt a snapshot.
 fn is_unlucky() -> bool {
-    world(|world| world.is_stormy && world.setup.mishap_odds.is_some()) && one_in(50)
+    world(|world| {
+        let is_unlucky = world.is_stormy && world.setup.mishap_odds.is_some() && one_in(80);
+        if is_unlucky {
+            world.judge.allow_snapshot(None, None);
+        }
+        is_unlucky
+    })
 }
 
 async fn query() -> Result<(), Fault> {

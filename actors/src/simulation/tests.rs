@@ -67,7 +67,7 @@ fn seeded_schedules_keep_every_promise() {
 #[test]
 fn any_mishap_on_either_side_of_any_durable_step_is_survived() {
     use Step::*;
-    let steps = [CreateSlot, ScratchWrite, LoggedWrite, SyncedWrite, Deliver, Confirm];
+    let steps = [CreateSlot, ScratchWrite, LoggedWrite, SyncedWrite, Deliver, Confirm, Fence, Stage, Commit];
     let mut unstruck: BTreeSet<_> =
         steps.into_iter().flat_map(|step| [(step, Side::Before), (step, Side::After)]).collect();
     for seed in SEEDS {

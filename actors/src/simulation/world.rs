@@ -26,6 +26,10 @@ pub enum Step {
     SyncedWrite,
     Deliver,
     Confirm,
+    Fence,
+    Stage,
+    Commit,
+    Abort,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,7 +55,10 @@ pub struct World {
     pub setup: Setup,
     pub database: Database,
     pub brokers: Vec<Broker>,
-    pub disk: Disk,
+    /// By node.
+    pub disks: [Disk; 2],
+    /// The node that is to run the source.
+    pub owner: usize,
     pub judge: Judge,
     /// Random faults come only while this lasts.
     pub is_stormy: bool,
@@ -65,6 +72,10 @@ pub fn world<T>(work: impl FnOnce(&mut World) -> T) -> T {
     WORLD.with_borrow_mut(|world| work(world.as_mut().expect("a schedule is running")))
 }
 
+pub fn is_running() -> bool {
+    WORLD.with_borrow(Option::is_some)
+}
+
 pub fn is_planted(plant: Plant) -> bool {
     WORLD.with_borrow(|world| world.as_ref().is_some_and(|world| world.schedule.plant == Some(plant)))
 }
@@ -76,7 +87,8 @@ impl World {
             schedule,
             database: Database::new(&setup),
             brokers: setup.sinks.iter().map(|_| Broker::default()).collect(),
-            disk: Disk::default(),
+            disks: [Disk::new(), Disk::new()],
+            owner: 0,
             judge: Judge::new(&setup),
             is_stormy: true,
             points: Some(Vec::new()),
@@ -114,9 +126,14 @@ impl World {
         Err(Fault::transient(format!("a simulated fault {side:?} {step:?}")))
     }
 
+    /// The owner's.
+    pub fn disk(&mut self) -> &mut Disk {
+        &mut self.disks[self.owner]
+    }
+
     pub fn crash(&mut self, process: &Process, is_power_cut: bool) {
         process.kill();
-        self.disk.crash(is_power_cut);
+        self.disks[process.node()].crash(is_power_cut);
         self.judge.allow_repeats();
     }
 }
