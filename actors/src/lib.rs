@@ -19,6 +19,8 @@ mod registry;
 mod roster;
 mod runtime;
 pub mod shaping;
+#[cfg(test)]
+mod simulation;
 pub mod sink;
 mod snapshotter;
 pub mod source;
