@@ -31,6 +31,7 @@ pub use engine::{Engine, Refusal, SourceHandle};
 pub use fault::{Fault, FaultKind};
 pub use publisher::Release;
 pub use registry::{ChangeKind, ColumnChange, Compatibility, JudgedChange, OnIncompatible, Verdict, Version};
+pub use snapshotter::scan;
 pub use spec::{
     Backpressure, Extras, GapPolicy, LagLimit, SinkSpec, SinkTuning, SourceSpec, SupervisionSpec, Tunable, Tuning,
 };

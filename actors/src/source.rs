@@ -223,6 +223,12 @@ pub trait Tables: Send + Sync {
     /// The table as it is, and as these statements would leave it. The table itself is not touched.
     async fn preview(&self, table: &TableName, statements: &str) -> Result<(Arc<Table>, Arc<Table>), Fault>;
 
+    /// A [`Selection::filter`] that finds at least the rows with these keys, each given as its cells.
+    /// `None` if it could miss one.
+    fn condition(&self, _table: &Table, _keys: &[Vec<String>]) -> Option<String> {
+        None
+    }
+
     /// Lays out a snapshot, as of the seam if there is one. `None` if the table is no longer captured.
     async fn plan(&self, selection: &Selection, seam: Option<Arc<Seam>>) -> Result<Option<Arc<dyn Plan>>, Fault>;
 }

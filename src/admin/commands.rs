@@ -1,9 +1,11 @@
 //! The endpoints that act.
 
+use std::time::Duration;
+
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json, Path, Payload};
 use wakeline_actors::model::TableName;
-use wakeline_actors::{GapPolicy, Release, SourceHandle};
+use wakeline_actors::{GapPolicy, Release, SourceHandle, Version};
 
 use super::views::{Message, Reloaded};
 use super::{Answer, ApiError, find_source, list, parse, requests};
@@ -53,6 +55,29 @@ pub(super) async fn snapshot(service: Data<Service>, name: Path<String>, body: P
         &source,
         format!("snapshot started: {}", list(source.snapshot(&tables, filter, sink.as_deref(), truncate).await?)),
     )
+}
+
+pub(super) async fn await_delivery(
+    service: Data<Service>,
+    name: Path<String>,
+    body: Payload,
+) -> Answer<requests::Delivered> {
+    let (source, requests::Await { table, sink, seconds }) = (find_source(&service, &name)?, parse(body).await?);
+    let patience = Duration::from_secs(seconds.unwrap_or(60).min(requests::MAX_AWAIT_SECONDS));
+    let table = source.await_delivery(&table, &sink, patience).await?;
+    let view = |Version { table, time_us, .. }| requests::DeliveredVersion {
+        version: table.version,
+        since_ms: time_us / 1000,
+        types: table.columns.into_iter().map(|column| (column.name, column.type_id)).collect(),
+    };
+    Ok(Json(requests::Delivered { versions: source.versions(&table).await?.into_iter().map(view).collect() }))
+}
+
+pub(super) async fn repair(service: Data<Service>, name: Path<String>, body: Payload) -> Answer<Message> {
+    let (source, requests::Repair { table, sink, keys }) = (find_source(&service, &name)?, parse(body).await?);
+    let count = keys.len();
+    let table = source.repair(&table, &sink, keys).await?;
+    done(&source, format!("repairing {count} keys of {table} for sink {sink}"))
 }
 
 pub(super) async fn retry(service: Data<Service>, name: Path<String>, body: Payload) -> Answer<Message> {

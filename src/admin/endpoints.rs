@@ -31,6 +31,16 @@ pub(super) fn all() -> Vec<Endpoint> {
         post("/sources/{name}/resume", commands::resume, "Ends a pause"),
         post("/sources/{name}/restart", commands::restart, "Restarts the source and resets its breaker"),
         post("/sources/{name}/snapshot", commands::snapshot, "Sends tables' rows again").takes::<requests::Snapshot>(),
+        Endpoint::new(
+            Method::POST,
+            "/sources/{name}/await",
+            commands::await_delivery,
+            "Answers once a sink has all of a table that is committed now",
+        )
+        .takes::<requests::Await>()
+        .gives::<requests::Delivered>(),
+        post("/sources/{name}/repair", commands::repair, "Sends each key's row, or a delete if it has none")
+            .takes::<requests::Repair>(),
         post("/sources/{name}/retry", commands::retry, "Tries held tables again").takes::<requests::Retry>(),
         post("/sources/{name}/skip", commands::skip, "Passes over held events").takes::<requests::Skip>(),
         post("/sources/{name}/recover", commands::recover, "Settles a gap").takes::<requests::Recover>(),

@@ -1,5 +1,7 @@
 //! The bodies of the commands' requests, which are also those commands' arguments.
 
+use std::collections::BTreeMap;
+
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -69,6 +71,42 @@ pub struct Recover {
     /// Only this table's gap
     #[arg(long)]
     pub table: Option<String>,
+}
+
+pub const MAX_AWAIT_SECONDS: u64 = 600;
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Await {
+    pub table: String,
+    pub sink: String,
+    /// How long to wait. The default is 60, and the most is 600
+    pub seconds: Option<u64>,
+}
+
+/// The answer to [`Await`].
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct Delivered {
+    /// Those that the table's records may have, oldest first
+    pub versions: Vec<DeliveredVersion>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct DeliveredVersion {
+    pub version: u32,
+    /// When its first change committed
+    pub since_ms: i64,
+    /// The source's own number for each column's type
+    pub types: BTreeMap<String, u64>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Repair {
+    pub table: String,
+    pub sink: String,
+    /// Each has the values of the key's columns, as text
+    pub keys: Vec<Vec<String>>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "amp")]
 pub mod amp;
+mod by_key;
 pub mod mysql;
 pub mod postgres;
 mod selection;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use wakeline_actors::Fault;
 use wakeline_actors::model::{Table, TableName};
-use wakeline_actors::source::{LogGauge, Source};
+use wakeline_actors::source::{LogGauge, Source, Tables};
 
 pub use selection::TableSelection;
 
@@ -67,6 +68,11 @@ pub trait Upstream: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Opens its tables for reading, beside the service and without touching its log. `None` if it has none.
+    async fn read_tables(&self) -> Result<Option<Readable>, Fault> {
+        Ok(None)
+    }
+
     /// The same source as `wakeline tail` reads it, if that differs. Its leftovers are removed unless a slot is named.
     fn for_tail(&self, _tailing: Tailing) -> Option<Arc<dyn Upstream>> {
         None
@@ -83,6 +89,12 @@ pub trait Upstream: Send + Sync {
     }
 }
 
+pub struct Readable {
+    pub tables: Arc<dyn Tables>,
+    /// Those that the config asks for, each with why it cannot be captured, if it cannot.
+    pub wanted: Vec<(TableName, Option<String>)>,
+}
+
 #[derive(Clone)]
 pub struct TableKey {
     pub name: TableName,
@@ -94,7 +106,7 @@ pub struct TableKey {
 
 impl TableKey {
     pub fn of(table: &Table) -> Self {
-        let columns = table.key.iter().map(|&column| table.columns[column].name.clone()).collect();
+        let columns = table.key_names().map(str::to_owned).collect();
         Self { name: table.name.clone(), columns, whole_before: table.whole_before }
     }
 }

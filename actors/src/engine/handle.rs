@@ -181,7 +181,7 @@ impl SourceHandle {
         self.slot.store.run(move |store| store.scan_from(&key, &key).take(limit).collect()).await
     }
 
-    fn sinks(&self, chain: &Chain, name: Option<&str>) -> Result<Vec<usize>, Refusal> {
+    pub(super) fn sinks(&self, chain: &Chain, name: Option<&str>) -> Result<Vec<usize>, Refusal> {
         let sinks = &chain.spec.sinks;
         let chosen: Vec<_> =
             (0..sinks.len()).filter(|&sink| name.is_none_or(|name| sinks[sink].name == name)).collect();

@@ -3,6 +3,7 @@
 mod advice;
 mod handle;
 mod lifecycle;
+mod mending;
 mod report;
 mod schemas;
 

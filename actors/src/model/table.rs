@@ -60,6 +60,10 @@ impl Table {
             && self.columns.iter().zip(&other.columns).all(|(a, b)| a.is_same(b))
     }
 
+    pub fn key_names(&self) -> impl Iterator<Item = &str> {
+        self.key.iter().map(|&column| &*self.columns[column].name)
+    }
+
     /// The side stream of messages that applications write straight into the log, keyed by their prefix.
     pub fn messages() -> Self {
         let columns = [("prefix", ValueType::Text), ("content", ValueType::Bytes), ("transactional", ValueType::Bool)];

@@ -3,7 +3,9 @@
 
 mod chunks;
 mod job;
+mod removal;
 mod run;
+mod scan;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -13,6 +15,8 @@ use tokio::sync::{RwLock, Semaphore};
 use tokio::time::Instant;
 
 pub(crate) use job::Job;
+pub(crate) use removal::Removal;
+pub use scan::scan;
 
 use self::run::{FirstSeam, Run};
 use crate::Fault;
@@ -27,6 +31,8 @@ const TABLES_AT_ONCE: usize = 8;
 pub(crate) enum Message {
     /// Answers once the jobs show in the source's figures.
     Start(Vec<Addressed<Job>>, Reply<()>),
+    /// Answers once the deletes have entered the stream.
+    Remove(Removal, Reply<Result<(), Fault>>),
     /// Starts no more chunks, and answers once those under way have entered the stream.
     Drain(Reply<()>),
 }
@@ -79,6 +85,13 @@ impl Role for Snapshotter {
             Message::Start(jobs, reply) => {
                 jobs.into_iter().for_each(|job| Run::start(self.desk.clone(), job, None));
                 let _ = reply.send(());
+            }
+            Message::Remove(removal, reply) => {
+                let desk = self.desk.clone();
+                self.desk.chain.snapshotter.spawn(async move {
+                    let _ = reply.send(removal.carry_out(&desk).await);
+                    Ok(())
+                });
             }
             Message::Drain(reply) => {
                 self.desk.draining.store(true, Relaxed);

@@ -222,7 +222,7 @@ impl Run {
     }
 }
 
-fn new_attempt(job: &Job, sinks: Vec<usize>) -> Arc<Attempt> {
+pub(super) fn new_attempt(job: &Job, sinks: Vec<usize>) -> Arc<Attempt> {
     let (table, gate) = (job.selection.table.clone(), AtomicU64::new(Attempt::NO_GATE));
     Arc::new(Attempt { table, sinks, gate, broken: AtomicBool::new(false) })
 }

@@ -31,8 +31,9 @@ pub use wire::Url;
 use self::mark::Files;
 use self::schema::describe::SYSTEM_DATABASES;
 use self::schema::history::is_shadow;
-use super::{Finding, TableSelection, Tailing, Upstream};
+use super::{Finding, Readable, TableSelection, Tailing, Upstream};
 
+#[derive(Clone)]
 pub struct Settings {
     /// The source's name in the config.
     pub name: String,
@@ -124,6 +125,10 @@ impl Upstream for Settings {
 
     async fn check(&self, reads_tables: bool, _has_state: bool) -> Result<Vec<Finding>, Fault> {
         check::check(self, reads_tables).await
+    }
+
+    async fn read_tables(&self) -> Result<Option<Readable>, Fault> {
+        tables::open(Arc::new(self.clone())).await.map(Some)
     }
 
     fn for_tail(&self, tailing: Tailing) -> Option<Arc<dyn Upstream>> {

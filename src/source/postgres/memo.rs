@@ -27,6 +27,13 @@ pub struct TableMemo {
     pub partitions: BTreeMap<u32, String>,
 }
 
+impl TableMemo {
+    /// All that it takes to read the table.
+    pub fn named(name: TableName) -> Self {
+        Self { name, since_us: 0, membership: Vec::new(), primary_key: Vec::new(), partitions: BTreeMap::new() }
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Memo {
     pub server: ServerIdentity,

@@ -8,11 +8,13 @@ use wakeline_actors::model::Table;
 use wakeline_actors::source::{LogGauge, Source};
 
 use super::catalog::{Description, Inventory};
-use super::memo::Memo;
+use super::memo::{Memo, TableMemo};
 use super::slot::{self, Slot};
+use super::survey::Database;
+use super::tables::TableReads;
 use super::wire::{Connection, Pool, code, quote_name};
 use super::{Postgres, Settings, capture, check};
-use crate::source::{Claim, Finding, Upstream};
+use crate::source::{Claim, Finding, Readable, Upstream};
 
 #[async_trait(?Send)]
 impl Upstream for Settings {
@@ -61,6 +63,16 @@ impl Upstream for Settings {
             tables.extend(Description::table(&mut connection, listed.oid, &self.publication).await?);
         }
         Ok(tables)
+    }
+
+    async fn read_tables(&self) -> Result<Option<Readable>, Fault> {
+        let pool = Pool::open(&self.conninfo).await?;
+        let inventory = Inventory::load(&mut *pool.get().await?, &self.publication).await?;
+        let (capture, mut memo) = (capture::plan(self, &inventory), Memo::default());
+        memo.tables.extend(capture.usable().map(|table| (table.oid, TableMemo::named(table.name()))));
+        let refused = capture.refused.iter().map(|refusal| (refusal.table.clone(), Some(refusal.describe())));
+        let wanted = capture.usable().map(|table| (table.name(), None)).chain(refused).collect();
+        Ok(Some(Readable { tables: Arc::new(TableReads(Database::new(Arc::new(self.clone()), pool, memo))), wanted }))
     }
 
     fn for_tail(&self, tailing: crate::source::Tailing) -> Option<Arc<dyn Upstream>> {

@@ -12,22 +12,53 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
 use wakeline_actors::Fault;
-use wakeline_actors::model::{Event, Table, TableName};
+use wakeline_actors::model::{Column, Event, Table, TableName, ValueType};
 use wakeline_actors::source::{Fetched, Plan, Seam, Selection, Tables, Visibility};
 
 pub use floor::{Floor, committing};
 pub use seam::take as take_seam;
 
 use self::floor::Before;
-use super::obstacles;
-use super::schema::describe::{Described, describe};
+use super::mark::Numbering;
+use super::schema::describe::{Described, describe, list};
 use super::schema::statement::{Ddl, Statement};
 use super::schema::{Cursor, Definition, Dialect, alter};
+use super::server::Server;
 use super::session::Shared;
+use super::wire::{Pool, hex, quote_name, quote_text};
+use super::{Settings, obstacles};
+use crate::source::{Readable, by_key};
 
 pub struct Reads {
     pub shared: Arc<Shared>,
     pub in_first_seam: HashSet<TableName>,
+}
+
+/// With no reader of the log beside it.
+pub async fn open(settings: Arc<Settings>) -> Result<Readable, Fault> {
+    let pool = Pool::open(&settings.url).await?;
+    let mut connection = pool.get().await?;
+    let server = Server::ask(&mut connection).await?;
+    let numbering = Numbering::starting(&server.status(&mut connection).await?.text(0), 0);
+    let names = list(&mut connection, &server).await?.into_iter().map(|(table, _)| table);
+    let wanted: Vec<_> = names.filter(|table| !table.name.is_empty() && settings.wants(table)).collect();
+    let shared = Arc::new(Shared::new(settings, Arc::default(), pool.clone(), server, numbering));
+    shared.captured.lock().extend(wanted.iter().map(|table| (table.clone(), None)));
+    let tables = Arc::new(Reads { shared, in_first_seam: HashSet::new() });
+    Ok(Readable { tables, wanted: wanted.into_iter().map(|table| (table, None)).collect() })
+}
+
+fn literal(column: &Column, cell: &str) -> String {
+    match column.value_type {
+        ValueType::Int16 | ValueType::Int32 | ValueType::Int64 | ValueType::UInt64 | ValueType::Decimal(_) => {
+            cell.into()
+        }
+        ValueType::Bytes => format!("x'{}'", &cell["\\x".len()..]),
+        ValueType::TimestampTz { .. } => quote_text(cell.trim_end_matches("+00")),
+        // A filter may not hold what looks like a comment that the server runs.
+        _ if cell.contains("/*") => format!("_utf8mb4 x'{}'", hex(cell.as_bytes())),
+        _ => quote_text(cell),
+    }
 }
 
 /// As it is now. `None` if it is gone.
@@ -83,7 +114,12 @@ impl Tables for Reads {
         _table: &TableName,
         waiting: &(dyn Fn(String) + Send + Sync),
     ) -> Result<Arc<dyn Visibility>, Fault> {
-        Ok(Arc::new(Before(floor::reach(&self.shared, self.shared.read.load(Relaxed), waiting).await?)))
+        let read = match self.shared.read.load(Relaxed) {
+            // The reader is another process, which may have come as far as the log goes.
+            0 => self.log_end().await?,
+            read => read,
+        };
+        Ok(Arc::new(Before(floor::reach(&self.shared, read, waiting).await?)))
     }
 
     async fn preview(&self, table: &TableName, statements: &str) -> Result<(Arc<Table>, Arc<Table>), Fault> {
@@ -104,6 +140,10 @@ impl Tables for Reads {
         }
         let then = then.ok_or_else(|| unknown("none of them alters it"))?;
         Ok((Arc::new(now.table(table)), Arc::new(then.table(table))))
+    }
+
+    fn condition(&self, table: &Table, keys: &[Vec<String>]) -> Option<String> {
+        by_key::condition(table, keys, quote_name, literal)
     }
 
     async fn plan(&self, selection: &Selection, seam: Option<Arc<Seam>>) -> Result<Option<Arc<dyn Plan>>, Fault> {

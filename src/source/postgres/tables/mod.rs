@@ -16,7 +16,7 @@ use wakeline_actors::source::{Fetched, Plan, Seam, Selection, Tables, Visibility
 use super::catalog::{Description, quote_table};
 use super::slot::{self, Lifetime};
 use super::survey::Database;
-use super::wire::{Error, quote_name};
+use super::wire::{Error, quote_name, quote_text};
 use super::{lsn, visibility};
 
 pub struct TableReads(pub Arc<Database>);
@@ -54,6 +54,10 @@ impl Tables for TableReads {
 
     async fn preview(&self, table: &TableName, statements: &str) -> Result<(Arc<Table>, Arc<Table>), Fault> {
         preview::preview(&self.0, table, statements).await
+    }
+
+    fn condition(&self, table: &Table, keys: &[Vec<String>]) -> Option<String> {
+        crate::source::by_key::condition(table, keys, quote_name, |_, cell| quote_text(cell))
     }
 
     async fn plan(&self, selection: &Selection, seam: Option<Arc<Seam>>) -> Result<Option<Arc<dyn Plan>>, Fault> {
