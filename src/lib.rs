@@ -18,3 +18,4 @@ pub mod service;
 pub mod shaping;
 pub mod sink;
 pub mod source;
+pub mod verify;

@@ -10,7 +10,7 @@ use ureq::http::{Method, Request};
 
 use super::status::text;
 use super::{Failure, terminal};
-use crate::config::DEFAULT_ADMIN;
+use crate::config::{AdminConfig, DEFAULT_ADMIN};
 
 #[derive(Args)]
 pub struct Client {
@@ -31,6 +31,18 @@ pub fn escape(text: &str) -> String {
 }
 
 impl Client {
+    /// Takes from the config whatever the command line leaves open.
+    pub(super) fn or_configured(mut self, config: &AdminConfig) -> Self {
+        if self.admin == DEFAULT_ADMIN {
+            let (listen, scheme) = (config.listen, if config.tls.is_some() { "https" } else { "http" });
+            // A certificate is more likely to name this machine than its address.
+            let is_named = listen.ip().is_unspecified() || (listen.ip().is_loopback() && config.tls.is_some());
+            let address = if is_named { format!("localhost:{}", listen.port()) } else { listen.to_string() };
+            self.admin = format!("{scheme}://{address}");
+        }
+        Self { token: self.token.or(config.token.clone()), ..self }
+    }
+
     pub(super) fn get(&self, path: &str) -> Result<Value, Failure> {
         self.call(Method::GET, path, String::new())
     }

@@ -11,6 +11,7 @@ mod schema;
 mod status;
 mod tail;
 pub(crate) mod terminal;
+mod verify;
 
 use std::path::PathBuf;
 
@@ -88,6 +89,15 @@ enum Cli {
     /// List, compare, check and accept the versions of tables
     #[command(after_help = examples(&["schema list", "schema diff public.orders"]))]
     Schema(schema::Schema),
+    /// Compare Kafka topics with their tables, while writes go on
+    ///
+    /// Exits 0 if all are equal, 1 if rows are missing, extra or differing, and else 3 if something could not be verified.
+    #[command(after_help = examples(&[
+        "verify --config wakeline.toml",
+        "verify --config wakeline.toml --sink events public.orders 'sales.*' --json",
+        "verify --config wakeline.toml public.orders --repair",
+    ]))]
+    Verify(verify::Verify),
     /// Remove a source's slot, its publication if wakeline made it, and its state
     #[command(after_help = examples(&["drop --config wakeline.toml shop"]))]
     Drop {
@@ -177,6 +187,8 @@ enum Failure {
     /// Of the command line or the config.
     Usage(String),
     Runtime(String),
+    /// Neither a failure nor a success could be shown.
+    Inconclusive(String),
 }
 
 impl From<Fault> for Failure {
@@ -191,6 +203,7 @@ pub fn main() -> i32 {
         Ok(()) => return 0,
         Err(Failure::Runtime(message)) => (1, message),
         Err(Failure::Usage(message)) => (2, message),
+        Err(Failure::Inconclusive(message)) => (3, message),
     };
     terminal::fail(&message);
     code
@@ -214,6 +227,7 @@ fn execute(cli: Cli) -> Result<(), Failure> {
         Cli::Check { config, offline } => block_on(check::check(&config.load()?, offline)),
         Cli::Init { url } => block_on(init::init(&url)),
         Cli::Drop { config, source, sink, yes } => block_on(drop::drop(&config.load()?, &source, sink.as_deref(), yes)),
+        Cli::Verify(verify) => block_on(verify.execute()),
         Cli::Import(import) => import.execute(),
         Cli::Tail(flags) => block_on(tail::tail(&flags)),
         Cli::Schema(schema) => schema.execute(),

@@ -74,6 +74,16 @@ impl External {
         }
     }
 
+    /// `None` if it has no schema with this id.
+    pub async fn schema(&self, id: u32) -> Result<Option<String>, Fault> {
+        let answer = self.call(Method::GET, &format!("/schemas/ids/{id}"), String::new()).await?;
+        match answer.body["schema"].as_str() {
+            Some(text) => Ok(Some(text.to_owned())),
+            None if answer.status == 404 && answer.body["error_code"].is_number() => Ok(None),
+            None => Err(self.unexpected(&answer)),
+        }
+    }
+
     /// What means the same for every request is turned into a fault here.
     async fn call(&self, method: Method, path: &str, body: String) -> Result<Answer, Fault> {
         let mut request = Request::builder().method(method).uri(format!("{}{path}", self.url));

@@ -43,5 +43,6 @@ mod takeover;
 mod transactions;
 mod transforms;
 mod types;
+mod verify;
 mod webhook;
 mod whole_rows;

@@ -97,6 +97,12 @@ impl Registrar for BuiltIn {
     }
 }
 
+/// Every schema in the topic, by id. It writes nothing, and blocks.
+pub fn schemas(settings: &Settings) -> Result<Vec<(u32, Arc<str>)>, Fault> {
+    let (_, catalog) = topic::Log::read_whole(settings)?;
+    Ok(catalog.versions().iter().map(|version| (version.id, version.text.clone())).collect())
+}
+
 pub async fn check(settings: Settings) -> Result<Vec<Finding>, Fault> {
     crate::sink::blocking(move || {
         let Settings { listen, topic: name, .. } = &settings;

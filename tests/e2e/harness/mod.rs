@@ -2,6 +2,7 @@
 
 pub mod avro;
 mod capture;
+pub mod damage;
 mod database;
 mod events;
 pub mod import;

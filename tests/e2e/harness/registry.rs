@@ -112,6 +112,9 @@ impl MockState {
         if request.starts_with("GET /api/subjects?") {
             return (200, json!([]));
         }
+        if let Some(id) = request.strip_prefix("GET /api/schemas/ids/") {
+            return (200, json!({ "schema": self.schemas[id.parse::<usize>().unwrap() - 1].1 }));
+        }
         let Some(path) = request.strip_prefix("POST /api/subjects/") else { return (404, Value::Null) };
         let registers = path.strip_suffix("/versions");
         let schema = (registers.unwrap_or(path).to_owned(), body["schema"].as_str().unwrap().to_owned());

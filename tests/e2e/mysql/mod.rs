@@ -14,3 +14,4 @@ mod tail;
 mod takeover;
 mod transactions;
 mod values;
+mod verify;

@@ -40,6 +40,15 @@ impl Kafka {
         self.idle.lock().unwrap().clear();
     }
 
+    /// Removes a partition's records before this offset, as retention does.
+    pub fn delete_records(&self, topic: &str, partition: i32, before: i64) {
+        let (mut offsets, admin) = (TopicPartitionList::new(), self.admin());
+        offsets.add_partition_offset(topic, partition, Offset::Offset(before)).expect("a valid offset");
+        let request = admin.delete_records(&offsets, &AdminOptions::new());
+        let outcomes = |list: TopicPartitionList| list.elements().iter().map(|it| it.error()).collect();
+        self.answer(&format!("cut {topic}"), async { request.await.map(outcomes) });
+    }
+
     /// Grows the topic to `total` partitions.
     pub fn add_partitions(&self, topic: &str, total: usize) {
         let growth = NewPartitions::new(topic, total);
