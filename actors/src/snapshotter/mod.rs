@@ -2,6 +2,7 @@
 //! the result is right. Each job is a task that tries until it has succeeded.
 
 mod chunks;
+mod cohort;
 mod job;
 mod removal;
 mod run;
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::{RwLock, Semaphore};
 use tokio::time::Instant;
 
+pub(crate) use cohort::Member;
 pub(crate) use job::Job;
 pub(crate) use removal::Removal;
 pub use scan::scan;
@@ -48,6 +50,7 @@ struct Desk {
     /// When the rate limit allows the next chunk.
     next_read: Mutex<Instant>,
     draining: AtomicBool,
+    cohort: Arc<cohort::Cohort>,
 }
 
 pub(crate) struct Snapshotter {
@@ -62,6 +65,7 @@ impl Snapshotter {
             turn: Arc::default(),
             next_read: Mutex::new(Instant::now()),
             draining: AtomicBool::new(false),
+            cohort: Arc::default(),
             chain,
         });
         let first_seam = seam.map(|seam| {
