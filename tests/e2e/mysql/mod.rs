@@ -15,3 +15,4 @@ mod tail;
 mod takeover;
 mod transactions;
 mod values;
+mod verify;
