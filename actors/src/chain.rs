@@ -200,6 +200,10 @@ impl Chain {
         retained > self.max_retained_log()
     }
 
+    pub fn has_exactly_once_sink(&self) -> bool {
+        self.sinks.iter().any(|sink| sink.connection.transactions().is_some())
+    }
+
     pub fn spool_floors(&self) -> Vec<u64> {
         self.sinks.iter().flat_map(|sink| sink.spool.floors()).collect()
     }

@@ -119,6 +119,10 @@ impl Ledger {
         self.0.lock().passed.cursor.position
     }
 
+    pub fn len(&self) -> usize {
+        self.0.lock().entries.len()
+    }
+
     pub fn is_drained(&self) -> bool {
         self.0.lock().entries.is_empty()
     }

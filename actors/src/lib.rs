@@ -33,6 +33,7 @@ mod witness;
 
 pub use engine::{Engine, Refusal, SourceHandle};
 pub use fault::{Fault, FaultKind};
+pub use mirror::empty_copy;
 pub use publisher::Release;
 pub use registry::{ChangeKind, ColumnChange, Compatibility, JudgedChange, OnIncompatible, Verdict, Version};
 pub use snapshotter::scan;

@@ -157,6 +157,8 @@ pub struct Survey {
     pub refused: Vec<(TableName, String)>,
     /// Tables whose changes were not logged for a while. Each is reported once.
     pub gaps: Vec<(TableName, String)>,
+    /// No earlier reading of this part of the log has found them.
+    pub gaps_are_new: bool,
     /// Parts of tables that gained rows without events, as [`Selection::part`] names them. Each is reported once.
     pub refills: Vec<(TableName, String)>,
     /// Whatever the source must remember to notice a gap. Stored together with the consequences of this survey.

@@ -1,7 +1,6 @@
 //! `wakeline drop`
 
-use wakeline_actors::sink::Sink;
-use wakeline_actors::{Fault, Store};
+use wakeline_actors::{Store, empty_copy};
 
 use super::{Failure, terminal};
 use crate::config::Config;
@@ -28,8 +27,8 @@ pub async fn drop(config: &Config, name: &str, sink: Option<&str>, confirmed: bo
         doomed.push(format!("its positions, and any changes in its spool, in {}", config.state_dir.display()));
     }
     let mut keepers = Vec::new();
-    for sink in source.sinks.iter().map(|sink| sink.spec(source).sink) {
-        doomed.extend(sink.exactly_once().map(|settings| format!("any state in {}", settings.place)));
+    for sink in source.sinks.iter().map(|sink| sink.spec(source)) {
+        doomed.extend(sink.sink.exactly_once().map(|settings| format!("any state in {}", settings.place)));
         keepers.push(sink);
     }
     if doomed.is_empty() {
@@ -39,7 +38,9 @@ pub async fn drop(config: &Config, name: &str, sink: Option<&str>, confirmed: bo
     confirm(&doomed, name, confirmed)?;
     let left_for_owner = source.upstream.remove_leftovers().await?;
     for sink in keepers {
-        forget_state(&*sink).await?;
+        if let Some(transactions) = sink.sink.connection().transactions() {
+            empty_copy(transactions, name, &sink.name).await?;
+        }
     }
     if let Some(store) = &store {
         store.forget(name)?;
@@ -50,15 +51,6 @@ pub async fn drop(config: &Config, name: &str, sink: Option<&str>, confirmed: bo
         None => "Removed.".into(),
     });
     Ok(())
-}
-
-/// Or the next start would take it for the source's.
-async fn forget_state(sink: &dyn Sink) -> Result<(), Fault> {
-    let connection = sink.connection();
-    let Some(transactions) = connection.transactions() else { return Ok(()) };
-    let names = transactions.recall().await?.into_keys();
-    transactions.stage(names.map(|name| (name, None)).collect()).await?;
-    transactions.commit().await
 }
 
 fn confirm(doomed: &[String], name: &str, confirmed: bool) -> Result<(), Failure> {

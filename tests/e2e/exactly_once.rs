@@ -73,16 +73,21 @@ fn kafka_and_a_file_get_each_change_once_through_kills_and_lost_state_folders() 
 
 #[test]
 fn a_snapshot_that_is_cut_short_goes_on_without_repeating_a_row() {
-    let db = Database::new(&Load::table("ev", 40_000));
+    let db = Database::new(&(Load::table("ev", 40_000) + &Load::table("other", 10)));
     let config = db.source("snapshot_rate = 20000\nsnapshot_threads = 3") + &db.kafka_sink(&KAFKA, EXACTLY_ONCE);
     let service = Service::new(&config);
     let committed = || KAFKA.read(&db.topic("ev")).len();
+    let mut load = None;
     for lose in [Service::kill, lose_machine] {
         let before = committed();
         service.spawn();
+        service.wait_for_text("public.ev");
+        // Its changes wait behind the first snapshot, which must be committed all the same.
+        load.get_or_insert_with(|| Load::start(&db, &["other"], 10));
         service.sandbox.wait_until("more rows are committed", PATIENCE, || (committed() > before).then_some(()));
         lose(&service);
     }
+    drop(load);
     service.once().expect(0);
     let events = Events::from_kafka(&KAFKA, &db.topic("ev"));
     assert_eq!(events.len(), 40_000);

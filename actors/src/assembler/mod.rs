@@ -222,7 +222,7 @@ impl Assembler {
     async fn take_survey(&mut self, mut survey: Survey, born: Vec<TableName>) -> Result<(), Fault> {
         let chain = self.chain.clone();
         // A gap is on record before any cursor passes it, and one that holds its table covers those that follow.
-        let is_replay = self.router.is_replay(self.through);
+        let is_replay = !survey.gaps_are_new && self.router.is_replay(self.through);
         survey.gaps.retain(|(table, _)| !is_replay && !chain.live.lock().table_gaps.contains_key(table));
         let (owner, found) = (chain.owner.clone(), survey.clone());
         let asked = chain.shared.coordinator.ask(|reply| recovery::Message::Survey(owner, found, born, reply));
@@ -235,7 +235,7 @@ impl Assembler {
     /// Sends on as much of a batch as no snapshot holds back and no fetch has to wait for.
     async fn pass_on(&mut self, pending: Pending) -> Result<Turn, Fault> {
         let (batch, from) = (&pending.funded.batch, pending.from);
-        let open = from..self.windows.first_gated(batch, from);
+        let open = from..self.windows.first_gated(batch, from, self.chain.has_exactly_once_sink());
         let incomplete = fetch::incomplete(&self.chain, batch, open.clone());
         if open.len() == batch.changes.len() && incomplete.is_empty() {
             self.dispatch(pending.funded, pending.through).await?;
@@ -252,7 +252,11 @@ impl Assembler {
             }
         };
         let rest = from + piece.changes.len();
-        let through = if rest < batch.changes.len() { batch.event(rest).position() } else { pending.through };
+        let mut through = if rest < batch.changes.len() { batch.event(rest).position() } else { pending.through };
+        let sent = rest.checked_sub(1).map_or(self.through, |last| batch.event(last).position().passed());
+        if rest < batch.changes.len() && sent <= Position::before_commit(through.commit) {
+            through = Position::before_commit(through.commit);
+        }
         if rest < batch.changes.len() {
             self.log.push_front(Entry::Committed(Pending { from: rest, ..pending }));
         }

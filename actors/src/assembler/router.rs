@@ -13,8 +13,9 @@ use super::markers::Markers;
 use crate::chain::Chain;
 use crate::credits::Funded;
 use crate::ledger::Cursor;
+use crate::mirror::Mark;
 use crate::model::{Batch, Event, Operation, Position, TableName};
-use crate::publisher::{self, Origin, Publisher, Release, Work};
+use crate::publisher::{self, Edge, Origin, Publisher, Queue, Release, Work};
 use crate::runtime::{Address, Reply};
 use crate::store::Writes;
 use crate::witness::{self, Witness};
@@ -28,8 +29,8 @@ struct Route {
     publishers: Vec<Address<publisher::Message>>,
     /// Indexes into `publishers`. Empty if the sink has one Publisher for all tables.
     by_table: HashMap<TableName, usize>,
-    /// For an exactly-once sink, whether the last work that it got was a seal.
-    is_sealed: Option<bool>,
+    /// For an exactly-once sink, that of the last work that it got.
+    edge: Option<Edge>,
 }
 
 pub(super) struct Router {
@@ -50,7 +51,7 @@ impl Router {
             cursor: cursor.position,
             publishers: Vec::new(),
             by_table: HashMap::new(),
-            is_sealed: sink.sink.exactly_once().map(|_| true),
+            edge: sink.sink.exactly_once().map(|_| Edge::Seal),
         };
         let routes = cursors.iter().zip(&chain.spec.sinks).map(route).collect();
         let counts = chain.spec.sinks.iter().any(|sink| sink.extras.counts_changes);
@@ -62,6 +63,10 @@ impl Router {
             chain.assembler.spawn(probe(chain.clone(), sink));
             if !chain.spec.sinks[sink].has_publisher_per_topic() {
                 router.routes[sink].publishers.push(Publisher::start(&chain, sink, None));
+            }
+            if state.spool.totals().contains_key(&Queue::Backlog(None)) {
+                // It may not end in a seal.
+                router.routes[sink].edge.iter_mut().for_each(|edge| *edge = Edge::Within);
             }
             for table in state.spool.tables() {
                 router.publisher(sink, &table);
@@ -94,7 +99,7 @@ impl Router {
             let (mut changes, mut floor) = (0..batch.changes.len(), floor);
             // A batch seldom ends with a transaction, so one is cut where its last begins. A source with bookmarks
             // ends its batches at them, and can resume elsewhere only from there.
-            let may_cut = self.routes[sink].is_sealed.is_some() && self.bookmark.is_none();
+            let may_cut = self.routes[sink].edge.is_some() && self.bookmark.is_none();
             if may_cut && floor < through.commit && through != last_begins {
                 changes.start = batch.events().take_while(|event| event.position() < last_begins).count();
                 self.hand_over(sink, &funded, 0..changes.start, floor, last_begins);
@@ -107,7 +112,7 @@ impl Router {
     /// Tells the exactly-once sinks if they may commit now.
     pub fn seal(&mut self, through: Position) {
         for sink in 0..self.routes.len() {
-            if self.routes[sink].is_sealed == Some(false) {
+            if self.routes[sink].edge.is_some_and(|edge| edge != Edge::Seal) {
                 let nothing = Arc::new(self.chain.replay_credits.fund(Batch::default()));
                 self.hand_over(sink, &nothing, 0..0, through.commit, through);
             }
@@ -116,22 +121,27 @@ impl Router {
 
     fn hand_over(&mut self, sink: usize, funded: &Arc<Funded>, changes: Range<usize>, floor: u64, through: Position) {
         let (mut parts, route) = (self.split(sink, &funded.batch, changes), &mut self.routes[sink]);
-        let is_between = through == Position::before_commit(through.commit) && !self.has_loose_ends;
-        if parts.is_empty() && is_between && route.is_sealed == Some(false) {
+        let through = through.max(route.cursor);
+        let edge = match (through == Position::before_commit(through.commit), self.has_loose_ends) {
+            (false, _) => Edge::Within,
+            (true, true) => Edge::Between,
+            (true, false) => Edge::Seal,
+        };
+        if parts.is_empty() && route.edge.is_some_and(|last| last < edge) {
             parts.push((0, Vec::new()));
         }
         let ledger = &self.chain.sinks[sink].ledger;
         let Some((_, rows)) = parts.first() else { return ledger.then(through, Writes::default()) };
         let began = rows.first().map(|&row| funded.batch.event(row as usize).transaction());
         let commit_time_us = began.filter(|began| !began.synthetic).map(|began| began.commit_time_us);
-        route.is_sealed = route.is_sealed.map(|_| is_between);
+        route.edge = route.edge.map(|_| edge);
         let origin = Origin {
             sequence: ledger.enter(parts.len(), through, commit_time_us),
             // One below the sink's own cursor could lie behind what is confirmed, and pass for a released spool's.
             floor: floor.max(route.cursor.commit),
             through: Some(through),
             bookmark: self.bookmark.clone(),
-            is_seal: route.is_sealed == Some(true),
+            edge: route.edge.unwrap_or_default(),
         };
         let arrived = Instant::now();
         for (publisher, rows) in parts {
@@ -146,11 +156,11 @@ impl Router {
         let mut part_of_table = vec![None; batch.tables.len()];
         let (takes, cursor) = (takes(&self.chain.spec.sinks[sink]), self.routes[sink].cursor);
         let marks = &self.chain.sinks[sink].marks;
-        let due_from: Vec<_> = batch.tables.iter().map(|table| marks.of(&table.name).max(cursor)).collect();
+        let due_from: Vec<_> = batch.tables.iter().map(|table| marks.of(&table.name).max(Mark::at(cursor))).collect();
         for index in changes {
             let event = batch.event(index);
             let table = event.change.table as usize;
-            if !takes(event) || (!event.transaction().synthetic && event.position() < due_from[table]) {
+            if !takes(event) || (!event.transaction().synthetic && Mark::of(event) < due_from[table]) {
                 continue;
             }
             let part = *part_of_table[table].get_or_insert_with(|| {
@@ -172,7 +182,7 @@ impl Router {
 
     /// A sink that has come further keeps the bookmark that it has.
     pub fn bookmark(&mut self, position: u64, text: &Arc<str>) {
-        self.bookmark = self.routes.iter().any(|route| route.is_sealed.is_some()).then(|| text.clone());
+        self.bookmark = self.chain.has_exactly_once_sink().then(|| text.clone());
         let behind = self.routes.iter().zip(&self.chain.sinks).filter(|(route, _)| route.cursor.commit <= position);
         behind.for_each(|(_, sink)| sink.ledger.bookmark(text));
     }

@@ -160,15 +160,18 @@ impl Windows {
         (None, Vec::new())
     }
 
-    /// The first change from `from` on that a gate keeps back, or the batch's length.
-    pub fn first_gated(&self, batch: &Batch, from: usize) -> usize {
+    /// The first change from `from` on that a gate keeps back, or the batch's length. With `whole_transactions`, a
+    /// gate keeps back every table, since any change may be followed in its transaction by one of the gated table.
+    pub fn first_gated(&self, batch: &Batch, from: usize, whole_transactions: bool) -> usize {
         let length = batch.changes.len();
         if self.by_table.is_empty() {
             return length;
         }
         let gate =
             |table: &TableName| self.by_table.get(table)?.iter().map(|window| window.attempt.gate.load(Relaxed)).min();
-        let gates: Vec<_> = batch.tables.iter().map(|table| gate(&table.name).unwrap_or(Attempt::NO_GATE)).collect();
+        let lowest = whole_transactions.then(|| self.by_table.keys().filter_map(gate).min()).flatten();
+        let gates = batch.tables.iter().map(|table| lowest.or_else(|| gate(&table.name)).unwrap_or(Attempt::NO_GATE));
+        let gates: Vec<_> = gates.collect();
         let is_gated =
             |&index: &usize| batch.event(index).position().commit >= gates[batch.changes[index].table as usize];
         (from..length).find(is_gated).unwrap_or(length)

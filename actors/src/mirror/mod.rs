@@ -16,9 +16,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use recall::{Recalled, catch_up, recall};
-pub(crate) use rewind::{Marks, Rewind, lost_tables};
+pub(crate) use rewind::{Mark, Marks, Rewind, lost_tables};
 
-use crate::sink::{KeptChanges, KeptState};
+use crate::model::unique_id;
+use crate::sink::{KeptChanges, KeptState, Transactions};
+use crate::snapshotter::Job;
+use crate::source::Selection;
 use crate::store::{Changes, Journal, Key, Kind, Store, Writes};
 use crate::{Fault, SourceSpec};
 
@@ -40,10 +43,27 @@ struct Head {
     rewinds: BTreeMap<String, Rewind>,
 }
 
+impl Head {
+    fn change(&self) -> (String, Option<String>) {
+        (HEAD.into(), Some(serde_json::to_string(self).expect("plain data")))
+    }
+}
+
+/// Commits an empty state, which then outranks what any state folder still has of the source.
+pub async fn empty_copy(transactions: &dyn Transactions, source: &str, sink: &str) -> Result<(), Fault> {
+    let mut state = transactions.recall().await?;
+    let last = state.remove(HEAD).and_then(|head| serde_json::from_str::<Head>(&head).ok());
+    let (id, source, sink) = (unique_id().max(last.map_or(0, |last| last.id + 1)), source.into(), sink.into());
+    let head = Head { format: FORMAT_VERSION, source, sink, id, writes: Vec::new(), rewinds: BTreeMap::new() };
+    transactions.stage(state.into_keys().map(|name| (name, None)).chain([head.change()]).collect()).await?;
+    transactions.commit().await
+}
+
 /// Knows what one sink's copy lacks.
 pub(crate) struct Mirror {
     source: String,
     sink: String,
+    is_shaped: bool,
     journal: Arc<Journal>,
     /// Of the values that the copy has, or will have with `unsent`.
     digests: HashMap<Key, u64>,
@@ -57,6 +77,7 @@ impl Mirror {
         let mut mirror = Self {
             source: spec.name.clone(),
             sink: spec.sinks[sink].name.clone(),
+            is_shaped: spec.shaping.is_some(),
             journal: store.journal(&spec.name),
             digests: kept.map(|(key, value)| (Key::from_text(key), digest(value.as_bytes()))).collect(),
             unsent: Changes::new(),
@@ -69,8 +90,7 @@ impl Mirror {
     }
 
     fn add(&mut self, changes: Changes) {
-        let spool = Key::new(&self.source, Kind::Spool);
-        for (key, value) in changes.into_iter().filter(|(key, _)| !key.is_under(&spool)) {
+        for (key, value) in self.without_hidden(changes) {
             let digest = value.as_deref().map(digest);
             let former = match digest {
                 Some(digest) => self.digests.insert(key.clone(), digest),
@@ -80,6 +100,20 @@ impl Mirror {
                 self.unsent.insert(key, value);
             }
         }
+    }
+
+    /// A snapshot whose progress or condition may show a hidden column's values goes into the copy as one of the whole
+    /// table, which has not begun.
+    fn without_hidden(&self, mut changes: Changes) -> Changes {
+        let snapshots = Key::new(&self.source, Kind::Snapshot);
+        for value in changes.iter_mut().filter(|(key, _)| key.is_under(&snapshots)).flat_map(|(_, value)| value) {
+            let Ok(job) = serde_json::from_slice::<Job>(value) else { continue };
+            if (job.notes_are_hidden && job.notes.is_some()) || (self.is_shaped && job.selection.filter.is_some()) {
+                let whole = Job::new(job.id, Selection::whole(&job.selection.table), job.truncate);
+                *value = serde_json::to_vec(&whole).expect("plain data");
+            }
+        }
+        changes
     }
 
     /// Another sink's having committed does not count, or two would answer each other for ever.
@@ -92,15 +126,16 @@ impl Mirror {
     /// Adds to `writes` that the store has had this commit, and returns what the sink is to commit.
     pub fn commit(&mut self, id: u64, writes: &mut Writes, rewinds: BTreeMap<String, Rewind>) -> KeptChanges {
         writes.put(Key::new(&self.source, Kind::Commit).text(&self.sink), &[id]);
-        let spool = Key::new(&self.source, Kind::Spool);
-        let own = writes.values().filter(|(key, _)| !key.is_under(&spool));
-        let own: Changes = own.map(|(key, value)| (key.clone(), value.map(<[u8]>::to_vec))).collect();
+        let mut own = self.without_hidden(self.journal.select(writes).collect());
         self.add(self.journal.take());
         self.add(own.clone());
+        // They may be too many for one record, and nothing depends on them.
+        let skipped = Key::new(&self.source, Kind::Skipped);
+        own.retain(|key, _| !key.is_under(&skipped));
         let (source, sink) = (self.source.clone(), self.sink.clone());
         let head = Head { format: FORMAT_VERSION, source, sink, id, writes: as_text(own), rewinds };
         let mut changes = as_text(std::mem::take(&mut self.unsent));
-        changes.push((HEAD.into(), Some(serde_json::to_string(&head).expect("plain data"))));
+        changes.push(head.change());
         changes
     }
 }

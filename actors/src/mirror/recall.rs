@@ -45,6 +45,10 @@ impl Copy {
         }
         let head: Head = serde_json::from_str(text).map_err(damaged)?;
         if (&head.source, &head.sink) != (&spec.name, name) {
+            if head.rewinds.is_empty() {
+                // It was emptied.
+                return Ok(Self { sink, state, head: None });
+            }
             return Err(Fault::definite(format!(
                 "{place} holds the state of the sink {} of the source {}. Put those names back, or remove it to start afresh",
                 head.sink, head.source
@@ -82,19 +86,26 @@ pub(crate) async fn recall(
     spec: &Arc<SourceSpec>,
     connections: &[Arc<dyn Connection>],
 ) -> Result<Recalled, Fault> {
-    if let Some(lease) = &spec.lease {
-        lease.confirm().await?;
-    }
     let (mut copies, mut silent) = (Vec::new(), Vec::new());
     for (sink, connection) in connections.iter().enumerate() {
         let Some(transactions) = connection.transactions() else { continue };
+        confirm_lease(spec).await?;
         match transactions.recall().await {
             Ok(state) => copies.push(Copy::parse(spec, sink, state)?),
             Err(fault) => silent.push((sink, fault.context(format!("sink {}", spec.sinks[sink].name)))),
         }
     }
+    // Or another node may have committed to one sink between our recalling two.
+    confirm_lease(spec).await?;
     let spec = spec.clone();
     store.run(move |store| reconcile(store, &spec, &copies, silent)).await
+}
+
+async fn confirm_lease(spec: &SourceSpec) -> Result<(), Fault> {
+    match &spec.lease {
+        Some(lease) => lease.confirm().await,
+        None => Ok(()),
+    }
 }
 
 fn reconcile(
@@ -106,7 +117,10 @@ fn reconcile(
     let locals = (0..spec.sinks.len()).map(|sink| Local::load(store, spec, sink)).collect::<Result<Vec<_>, _>>()?;
     let heads = || copies.iter().filter_map(|copy| Some((copy, copy.head.as_ref()?)));
     let newest = heads().max_by_key(|(_, head)| head.id);
-    let replacement = newest.filter(|(copy, head)| !locals[copy.sink].has_seen(head.id));
+    let is_unseen = |(copy, head): (&Copy, &Head)| !locals[copy.sink].has_seen(head.id);
+    // A sink that joins with a commit from long ago is no sign that the store is behind. Another node's commit is.
+    let is_behind = newest.is_some_and(is_unseen) || (spec.lease.is_some() && heads().any(is_unseen));
+    let replacement = newest.filter(|_| is_behind);
     for (sink, fault) in &silent {
         let is_sure = !locals[*sink].known.is_empty() && locals[*sink].pending.is_none();
         if !is_sure || replacement.is_some() || spec.lease.is_some() {
@@ -166,19 +180,22 @@ fn restore(spec: &SourceSpec, newest: &Copy, head: &Head, copies: &[Copy]) -> Wr
         }
     };
     newest.state.iter().for_each(|(key, value)| set(&mut writes, key, Some(value)));
-    let mut rewinds = head.rewinds.clone();
+    let (mut rewinds, mut heads_seen) = (head.rewinds.clone(), Vec::new());
     for (sink, other) in copies.iter().filter_map(|copy| Some((copy.sink, copy.head.as_ref()?))) {
+        heads_seen.push((commit_key(spec, sink), other.id));
         let known = newest.state.get(&commit_key(spec, sink).to_text());
         if known
             .and_then(|known| serde_json::from_str::<Vec<u64>>(known).ok())
             .is_none_or(|ids| !ids.contains(&other.id))
         {
             other.writes.iter().for_each(|(key, value)| set(&mut writes, key, value.as_ref()));
-            let own = other.rewinds.get(&other.sink).cloned().unwrap_or_default();
-            let before = rewinds.remove(&other.sink).unwrap_or_default();
-            rewinds.insert(other.sink.clone(), own.with_debts_of(before));
+            if let Some(own) = other.rewinds.get(&other.sink).cloned() {
+                let before = rewinds.remove(&other.sink).unwrap_or_default();
+                rewinds.insert(other.sink.clone(), own.with_debts_of(before));
+            }
         }
     }
+    heads_seen.into_iter().for_each(|(key, id)| writes.put(key, &[id]));
     super::rewind::apply(&spec.name, rewinds, &mut writes);
     writes
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::Cursor;
-use crate::model::{Position, TableName, unique_id};
+use crate::model::{Event, Operation, Position, TableName, unique_id};
 use crate::publisher::{Debt, Queue, Totals};
 use crate::recovery::Announcement;
 use crate::snapshotter::Job;
@@ -18,12 +18,26 @@ use crate::source::Selection;
 use crate::store::{Key, Kind, Store, Writes};
 use crate::{Fault, GapPolicy};
 
+/// A position, and whether it is that of an insert, which comes behind a delete of the same position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Mark(Position, bool);
+
+impl Mark {
+    pub fn at(position: Position) -> Self {
+        Self(position, false)
+    }
+
+    pub fn of(event: Event<'_>) -> Self {
+        Self(event.position(), event.operation() == Operation::Insert)
+    }
+}
+
 /// What a sink has had, although its cursor has not passed it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Marks {
     /// All before this, but for the tables in `behind`.
     pub through: Position,
-    behind: Vec<(TableName, Position)>,
+    behind: Vec<(TableName, Mark)>,
     /// Spool entries below this number come from before a gap, so the log will not yield them again.
     first_sequence: u64,
 }
@@ -37,8 +51,8 @@ impl Marks {
         Self { first_sequence: cursor.sequence, ..Self::default() }
     }
 
-    pub fn of(&self, table: &TableName) -> Position {
-        self.behind.iter().find(|(behind, _)| behind == table).map_or(self.through, |(_, position)| *position)
+    pub fn of(&self, table: &TableName) -> Mark {
+        self.behind.iter().find(|(behind, _)| behind == table).map_or(Mark::at(self.through), |(_, mark)| *mark)
     }
 }
 
@@ -72,15 +86,20 @@ impl Rewind {
                 (rewind.cursor.position, rewind.bookmark) =
                     (Position::before_commit(first.floor), first.bookmark.clone());
             }
-            let mark = queue.table().map_or(&mut through, |table| behind.entry(table.clone()).or_insert(from));
-            *mark = from.min(*mark);
+            match queue.table() {
+                Some(table) => {
+                    let from = Mark(from, first.begins_with_insert);
+                    behind.entry(table.clone()).and_modify(|mark| *mark = from.min(*mark)).or_insert(from);
+                }
+                None => through = through.min(from),
+            }
         }
         for (table, _) in &former.behind {
-            behind.entry(table.clone()).or_insert(through);
+            behind.entry(table.clone()).or_insert(Mark::at(through));
         }
         let through = through.max(former.through);
         let behind = behind.into_iter().map(|(table, mark)| (mark.max(former.of(&table)), table));
-        let behind = behind.filter(|(mark, _)| *mark < through).map(|(mark, table)| (table, mark)).collect();
+        let behind = behind.filter(|(mark, _)| *mark < Mark::at(through)).map(|(mark, table)| (table, mark)).collect();
         Self { marks: Marks { through, behind, first_sequence: 0 }, ..rewind }
     }
 

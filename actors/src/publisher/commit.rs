@@ -9,9 +9,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::task::{Edge, Task};
 use super::transaction::Transaction;
 use super::{Message, Publisher};
 use crate::chain::Chain;
+use crate::ledger::Ticket;
 use crate::mirror::{self, Mirror, Rewind};
 use crate::model::unique_id;
 use crate::runtime::Address;
@@ -56,6 +58,8 @@ pub(super) struct Committer {
     /// `None` until the sink has answered.
     mirror: Option<Box<Mirror>>,
     phase: Phase,
+    /// Of tasks that were spooled since the last seal. A restart is to drop those, and get them again from their start.
+    unsealed: Vec<Ticket>,
     /// What the last commit's rewinds went by, beside the stored values.
     spools: Option<(Vec<u64>, bool)>,
     has_timer: bool,
@@ -67,7 +71,31 @@ impl Committer {
         if mirror.is_none() {
             address.spawn(recall(chain.clone(), sink, address.clone()));
         }
-        Self { transaction: Transaction::new(limits), mirror, phase: Phase::Open, spools: None, has_timer: false }
+        Self {
+            transaction: Transaction::new(limits),
+            mirror,
+            phase: Phase::Open,
+            unsealed: Vec::new(),
+            spools: None,
+            has_timer: false,
+        }
+    }
+
+    pub fn start(&mut self, task: &Task) {
+        if task.arrived().is_some() {
+            self.transaction.tickets.append(&mut self.unsealed);
+        }
+        self.transaction.start(task);
+    }
+
+    /// Takes a spooled task's ticket, and returns those that may be finished now.
+    pub fn spooled(&mut self, ticket: Option<Ticket>, edge: Edge) -> Vec<Ticket> {
+        self.unsealed.extend(ticket);
+        if edge == Edge::Seal { std::mem::take(&mut self.unsealed) } else { Vec::new() }
+    }
+
+    pub fn has_recalled(&self) -> bool {
+        self.mirror.is_some()
     }
 
     pub fn takes_tasks(&self) -> bool {
@@ -159,6 +187,10 @@ impl Publisher {
     async fn begin_commit(&mut self) -> Result<(), Fault> {
         let (chain, sink, transaction) = (self.chain.clone(), self.sink, self.committer().transaction.take());
         let (source, name) = (&chain.spec.name, &chain.spec.sinks[sink].name);
+        if !transaction.is_at_seal() {
+            // It may have some of their rows.
+            self.committer().unsealed.drain(..).for_each(Ticket::finish);
+        }
         // No checkpoint comes between here and the end, so the cursors, the spools and the copy agree.
         let mut stored = chain.checkpoint.lock().await;
         checkpoint::store(&chain, &mut stored, Writes::default()).await?;
@@ -216,7 +248,7 @@ impl Publisher {
                 writes.delete_batch(pending);
                 let (mut stored, state) = (chain.checkpoint.lock().await, &chain.sinks[sink]);
                 let queues = state.spool.preview(&edit).await?;
-                tickets.into_iter().for_each(crate::ledger::Ticket::finish);
+                tickets.into_iter().for_each(Ticket::finish);
                 state.spool.install(queues);
                 state.ceiling.store(floor, Relaxed);
                 checkpoint::store(&chain, &mut stored, writes).await?;

@@ -27,7 +27,7 @@ use tokio::time::Instant;
 
 pub use holds::Release;
 pub(crate) use spool::{Debt, Queue, Spool, Totals};
-pub(crate) use task::{Origin, Work};
+pub(crate) use task::{Edge, Origin, Work};
 
 use self::commit::Committer;
 use self::encoding::{Encoders, Stop};
@@ -250,7 +250,7 @@ impl Publisher {
         let wants_rest = self.wants_rest();
         let Some(committer) = &mut self.committer else { return !wants_rest };
         committer.close_if_due(wants_rest);
-        committer.takes_tasks() && !(wants_rest && committer.transaction.is_at_seal)
+        committer.takes_tasks() && !(wants_rest && committer.transaction.is_at_seal())
     }
 
     /// With nothing left to send, it may still wait for the credit that its flights hold.
@@ -301,7 +301,7 @@ impl Publisher {
 
     fn start_task(&mut self, mut task: Task) {
         self.holds.hold_barred(&task, &self.opener);
-        self.committer.iter_mut().for_each(|committer| committer.transaction.start(&task));
+        self.committer.iter_mut().for_each(|committer| committer.start(&task));
         if !self.holds.is_empty() {
             task.divert(|table| self.holds.contains(table));
         }
@@ -315,7 +315,7 @@ impl Publisher {
             self.started[task].sent += tally.rows;
             self.flights_sent += 1;
             self.bytes_in_flight += tally.bytes;
-            self.committer.iter_mut().for_each(|committer| committer.transaction.unsealed_bytes += tally.bytes);
+            self.committer.iter_mut().for_each(|committer| committer.transaction.count(tally.bytes));
             let (flight, address) = (self.flights_sent, self.address.clone());
             self.flights.push_back(Flight { number: flight, tally, acknowledged: false });
             let credit = window.take(records.bytes.capacity() + records.records.len() * RECORD_OVERHEAD_BYTES);
@@ -440,7 +440,7 @@ impl Publisher {
 
     fn report(&mut self) {
         let has_work = !(self.started.is_empty() && self.waiting.is_empty() && self.unloaded.is_empty())
-            || self.committer.as_ref().is_some_and(Committer::waits_for_sink);
+            || self.committer.as_ref().is_some_and(|it| it.waits_for_sink() || !it.has_recalled());
         if !has_work {
             self.opener.succeed();
         }

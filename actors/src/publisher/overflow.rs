@@ -9,6 +9,8 @@ use super::task::Task;
 use super::{Publisher, Unloaded};
 use crate::Fault;
 
+const MAX_ENTRIES: usize = 100_000;
+
 impl Publisher {
     pub(super) fn in_trouble(&self) -> bool {
         self.blocked || self.opener.has_failed() || self.state().unreachable.load(Relaxed)
@@ -22,7 +24,10 @@ impl Publisher {
         let is_due = self.spools_first()
             || (is_late && (self.holds_others_up(oldest) || self.chain.retains_too_much()))
             || (self.draining && (self.in_trouble() || self.chain.holds_back(self.sink) || !self.unloaded.is_empty()));
-        if !is_due || !self.chain.has_disk_room() {
+        // Behind a commit whose outcome is not known, each spooled batch leaves an entry in memory.
+        let is_full =
+            self.committer.as_ref().is_some_and(|it| it.is_in_doubt()) && self.state().ledger.len() > MAX_ENTRIES;
+        if !is_due || is_full || !self.chain.has_disk_room() {
             return Ok(());
         }
         self.spooling = true;
@@ -42,7 +47,11 @@ impl Publisher {
             tickets.extend(task.move_to_spool(state, &self.backlog, &mut edit));
         }
         for mut task in self.waiting.drain(..) {
-            tickets.extend(task.move_to_spool(state, &self.backlog, &mut edit));
+            let ticket = task.move_to_spool(state, &self.backlog, &mut edit);
+            match &mut self.committer {
+                Some(committer) => tickets.extend(committer.spooled(ticket, task.origin.edge)),
+                None => tickets.extend(ticket),
+            }
         }
         self.store(edit, tickets).await
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::task::Origin;
+use super::task::{Edge, Origin};
 use crate::ledger::Cursor;
 use crate::model::{Batch, Operation, Position, TableKind, TableName};
 use crate::store::{Durability, Key, Kind, Store, Writes};
@@ -71,13 +71,16 @@ pub(crate) struct Entry {
     #[serde(default)]
     debt: Option<Debt>,
     #[serde(default)]
-    is_seal: bool,
+    edge: Edge,
+    /// If so, a delete at `from` was the other half of a changed key, and has gone.
+    #[serde(default)]
+    pub begins_with_insert: bool,
 }
 
 impl Entry {
     pub(super) fn origin(&self) -> Origin {
-        let Self { sequence, floor, from, is_seal, .. } = *self;
-        Origin { sequence, floor, bookmark: self.bookmark.clone(), through: from, is_seal }
+        let Self { sequence, floor, from, edge, .. } = *self;
+        Origin { sequence, floor, bookmark: self.bookmark.clone(), through: from, edge }
     }
 }
 
@@ -114,6 +117,11 @@ pub(super) struct Edit {
 }
 
 impl Edit {
+    pub fn add_records(&mut self, records: Writes) {
+        self.added_bytes += records.values().flat_map(|(_, value)| value).map(<[u8]>::len).sum::<usize>();
+        self.writes.append(records);
+    }
+
     pub fn added_bytes(&self) -> usize {
         self.added_bytes
     }
@@ -191,7 +199,8 @@ impl Spool {
             bytes: batch.bytes() as u64,
             commit_time_us: first.map(|first| first.transaction().commit_time_us),
             debt: Debt::of(batch),
-            is_seal: origin.is_seal,
+            edge: origin.edge,
+            begins_with_insert: first.is_some_and(|first| first.operation() == Operation::Insert),
         };
         let key = self.key(&entry.queue).number(entry.sequence);
         edit.writes.put(key.clone(), &entry);
@@ -272,7 +281,10 @@ impl Spool {
                 let entry = entry?;
                 if bytes >= Batch::TARGET_BYTES {
                     // Or an exactly-once sink might never find itself at a seal.
-                    let end = loaded.iter().rposition(|(entry, _)| entry.is_seal).map_or(loaded.len(), |seal| seal + 1);
+                    let end = loaded
+                        .iter()
+                        .rposition(|(entry, _)| entry.edge == Edge::Seal)
+                        .map_or(loaded.len(), |seal| seal + 1);
                     let next = loaded.drain(end..).next().map_or(entry.sequence, |(next, _)| next.sequence);
                     return Ok((loaded, Some(next)));
                 }

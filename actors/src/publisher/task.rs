@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::spool::{Edit, Entry, Queue};
@@ -22,8 +23,18 @@ pub(crate) struct Origin {
     pub bookmark: Option<Arc<str>>,
     /// No later change of the log lies before this.
     pub through: Option<Position>,
-    /// An exactly-once sink may commit behind it.
-    pub is_seal: bool,
+    pub edge: Edge,
+}
+
+/// How well an exactly-once sink could commit behind a task. For other sinks it is always `Within`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub(crate) enum Edge {
+    /// A source transaction is half sent.
+    #[default]
+    Within,
+    /// Only a snapshot's chunk is.
+    Between,
+    Seal,
 }
 
 pub(crate) struct Work {
@@ -117,7 +128,7 @@ impl Task {
     pub fn move_to_spool(&mut self, sink: &SinkState, queue: &Queue, edit: &mut Edit) -> Option<Ticket> {
         self.arrived()?;
         let mut kept = [&self.rows[self.delivered..], &self.diverted].concat();
-        if kept.is_empty() && !self.origin.is_seal {
+        if kept.is_empty() && self.origin.edge == Edge::Within {
             return None;
         }
         kept.sort_unstable();
@@ -138,7 +149,7 @@ impl Task {
     /// Ends a delivered task: its diverted rows join their held queues in the same write that removes its own entry.
     /// The ticket is to be finished once `edit` is stored.
     pub fn finish(self, sink: &SinkState, edit: &mut Edit) -> Option<Ticket> {
-        edit.writes.append(self.skipped);
+        edit.add_records(self.skipped);
         let ticket = match self.home {
             Home::Log { ticket, .. } => Some(ticket),
             Home::Spool(entry) => {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::spool::Edit;
-use super::task::Task;
+use super::task::{Edge, Task};
 use crate::ledger::Ticket;
 use crate::model::now_us;
 use crate::sink::ExactlyOnce;
@@ -22,6 +22,21 @@ const CATCHING_UP: Duration = Duration::from_secs(1);
 const LULL: Duration = Duration::from_millis(40);
 /// Rows of held tables wait in memory for the commit.
 const HELD_BYTES: usize = 1 << 20;
+/// Time alone is no reason to split less than this. Should the sink give up on it, it is sent again.
+const SMALL_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Copy)]
+struct Extent {
+    time: Instant,
+    bytes: usize,
+    held_bytes: usize,
+}
+
+impl Extent {
+    fn new() -> Self {
+        Self { time: Instant::now(), bytes: 0, held_bytes: 0 }
+    }
+}
 
 pub(super) struct Transaction {
     limits: ExactlyOnce,
@@ -29,10 +44,12 @@ pub(super) struct Transaction {
     pub tickets: Vec<Ticket>,
     /// When the last task was started, if any has been.
     last_task: Option<Instant>,
-    pub is_at_seal: bool,
-    /// Since the last seal.
-    unsealed_since: Instant,
-    pub unsealed_bytes: usize,
+    /// The last task's.
+    edge: Edge,
+    bytes: usize,
+    /// How far it was at the last seal, and at the last end of a source transaction.
+    at_seal: Extent,
+    at_between: Extent,
     is_catching_up: bool,
     /// When the one before it ended.
     pub began: Instant,
@@ -45,9 +62,10 @@ impl Transaction {
             edit: Edit::default(),
             tickets: Vec::new(),
             last_task: None,
-            is_at_seal: true,
-            unsealed_since: Instant::now(),
-            unsealed_bytes: 0,
+            edge: Edge::Seal,
+            bytes: 0,
+            at_seal: Extent::new(),
+            at_between: Extent::new(),
             is_catching_up: false,
             began: Instant::now(),
         }
@@ -63,22 +81,40 @@ impl Transaction {
     }
 
     pub fn start(&mut self, task: &Task) {
-        if self.is_at_seal {
-            (self.unsealed_since, self.unsealed_bytes) = (Instant::now(), 0);
+        let extent = Extent { time: Instant::now(), bytes: self.bytes, held_bytes: self.edit.added_bytes() };
+        match self.edge {
+            Edge::Seal => (self.at_seal, self.at_between) = (extent, extent),
+            Edge::Between => self.at_between = extent,
+            Edge::Within => {}
         }
-        (self.last_task, self.is_at_seal) = (Some(Instant::now()), task.origin.is_seal || task.was_held());
+        (self.last_task, self.edge) = (Some(extent.time), if task.was_held() { Edge::Seal } else { task.origin.edge });
         if let Some(first) = task.unsent().next().map(|first| first.transaction()) {
             self.is_catching_up = first.synthetic || now_us() - first.commit_time_us > CATCHING_UP.as_micros() as i64;
         }
     }
 
+    pub fn count(&mut self, sent_bytes: usize) {
+        self.bytes += sent_bytes;
+    }
+
+    pub fn is_at_seal(&self) -> bool {
+        self.edge == Edge::Seal
+    }
+
+    fn is_overfull_since(&self, then: Extent) -> bool {
+        let bytes = self.bytes - then.bytes;
+        bytes >= self.limits.max_bytes
+            || (bytes >= SMALL_BYTES && then.time.elapsed() >= self.limits.max_time)
+            || self.edit.added_bytes() - then.held_bytes >= 4 * HELD_BYTES
+    }
+
     /// With `hurry`, any seal will do.
     pub fn is_due(&self, hurry: bool) -> bool {
         let Some(last_task) = self.last_task else { return false };
-        if !self.is_at_seal {
-            return self.unsealed_bytes >= self.limits.max_bytes
-                || self.unsealed_since.elapsed() >= self.limits.max_time
-                || self.edit.added_bytes() >= 4 * HELD_BYTES;
+        match self.edge {
+            Edge::Within => return self.is_overfull_since(self.at_between),
+            Edge::Between => return self.is_overfull_since(self.at_seal),
+            Edge::Seal => {}
         }
         let interval = if self.is_catching_up && last_task.elapsed() < LULL { CATCHING_UP } else { INTERVAL };
         hurry || self.began.elapsed() >= interval || self.edit.added_bytes() >= HELD_BYTES
@@ -86,7 +122,7 @@ impl Transaction {
 
     /// How long until it may be due without a further task, if that is soon.
     pub fn wait(&self) -> Option<Duration> {
-        let is_waiting = self.is_at_seal && !self.is_empty();
+        let is_waiting = self.is_at_seal() && !self.is_empty();
         is_waiting.then(|| INTERVAL.checked_sub(self.began.elapsed()).filter(|left| !left.is_zero()).unwrap_or(LULL))
     }
 }

@@ -3,6 +3,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::SourceSpec;
+use crate::model::Table;
 use crate::source::{Plan, Selection};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,11 +26,14 @@ pub(crate) struct Job {
     /// The last [`Plan::notes`].
     #[serde(default)]
     pub notes: Option<String>,
+    /// They may hold the key's values, and the config hides part of that.
+    #[serde(default)]
+    pub notes_are_hidden: bool,
 }
 
 impl Job {
     pub fn new(id: u64, selection: Selection, truncate: bool) -> Self {
-        Self { id, selection, truncate, rows: 0, parts: None, notes: None }
+        Self { id, selection, truncate, rows: 0, parts: None, notes: None, notes_are_hidden: false }
     }
 
     pub fn is_untouched(&self) -> bool {
@@ -58,6 +63,11 @@ impl Job {
             self.lay_out(plan.parts());
         }
         self.notes = plan.notes(&self.unread().collect::<Vec<_>>());
+    }
+
+    pub fn note_hidden(&mut self, plan: &dyn Plan, spec: &SourceSpec) {
+        let Table { name, key, columns, .. } = &**plan.table();
+        self.notes_are_hidden = key.iter().any(|&column| spec.hides(name, &columns[column].name));
     }
 
     pub fn unread(&self) -> impl Iterator<Item = (&String, &Range<u64>)> {

@@ -179,6 +179,7 @@ impl Run {
         job.notes.iter().for_each(|notes| plan.resume(notes));
         job.lay_out(plan.parts());
         job.follow(plan);
+        job.note_hidden(plan, &self.chain().spec);
         self.show(&job, "reading");
         self.send(0, Step::Progress(job.clone()));
         let outcome = Chunks::new(self, plan, job, settled).read().await;

@@ -199,7 +199,7 @@ impl Store {
     }
 
     pub(crate) fn journal(&self, source: &str) -> Arc<Journal> {
-        self.journals.open(Key::source(source))
+        self.journals.open(source)
     }
 
     /// The values under `prefix` as they are stored, but for those under `left_out`.

@@ -41,6 +41,14 @@ impl End {
     fn of(file: &File) -> io::Result<Self> {
         Self::at(file, file.metadata()?.len())
     }
+
+    /// Leaves any other file alone.
+    fn cut(self, file: &File) -> io::Result<()> {
+        if self.length < file.metadata()?.len() && Self::at(file, self.length)? == self {
+            file.set_len(self.length)?;
+        }
+        Ok(())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,6 +60,7 @@ struct Commit {
 pub struct Commits {
     path: PathBuf,
     file: File,
+    end: End,
     folded_bytes: u64,
 }
 
@@ -59,14 +68,17 @@ impl Commits {
     /// Cuts off what is not committed.
     pub fn open(path: PathBuf, lines: &File) -> io::Result<(Self, KeptState)> {
         let (end, state) = fold(&path)?;
-        if let Some(end) = end
-            && end.length < lines.metadata()?.len()
-            && End::at(lines, end.length)? == end
-        {
-            lines.set_len(end.length)?;
-        }
+        end.map(|end| end.cut(lines)).transpose()?;
         lines.sync_data()?;
         Ok((Self::rewrite(path, End::of(lines)?, state.clone())?, state))
+    }
+
+    pub fn are_at(path: &Path) -> bool {
+        fold(path).is_ok_and(|(end, _)| end.is_some())
+    }
+
+    pub fn roll_back(&self, lines: &File) -> io::Result<()> {
+        self.end.cut(lines)
     }
 
     fn rewrite(path: PathBuf, end: End, state: KeptState) -> io::Result<Self> {
@@ -78,7 +90,7 @@ impl Commits {
         )?;
         std::fs::rename(draft, &path)?;
         sync_if_possible(&File::open(path.parent().unwrap_or(Path::new(".")))?)?;
-        Ok(Self { folded_bytes: file.metadata()?.len(), path, file })
+        Ok(Self { folded_bytes: file.metadata()?.len(), path, file, end })
     }
 
     /// All that `lines` holds must be synced.
@@ -87,6 +99,8 @@ impl Commits {
             return Err(io::Error::other(format!("{} was removed", self.path.display())));
         }
         let end = End::of(lines)?;
+        // If this fails the commit may still count, so nothing of it may be rolled back.
+        self.end = end;
         append(&mut self.file, &Commit { end, changes })?;
         if self.file.metadata()?.len() > 2 * self.folded_bytes + SLACK_BYTES {
             *self = Self::rewrite(self.path.clone(), end, fold(&self.path)?.1)?;

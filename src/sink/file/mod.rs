@@ -18,6 +18,7 @@ use self::commits::Commits;
 use super::lines::{Committing, Lines, Target, sync_if_possible};
 use crate::format::json::write_string;
 
+const LOCK_RETRY: Duration = Duration::from_millis(30);
 const LINE_START: &[u8] = b"{\"topic\":";
 
 /// It is exactly-once if `max_transaction_bytes` is given.
@@ -58,7 +59,7 @@ impl Appender {
         match &mut self.commits {
             Some(commits) => commits.commit(&file, Vec::new())?,
             // Were the sink made exactly-once again, that would have it cut off all that is written from here on.
-            None if !self.is_exactly_once && state.exists() => std::fs::remove_file(state)?,
+            None if !self.is_exactly_once && Commits::are_at(&state) => std::fs::remove_file(state)?,
             None => {}
         }
         Ok((file, inode))
@@ -74,6 +75,10 @@ impl Appender {
 
 impl Committing for Appender {
     fn recall(&mut self) -> Result<KeptState, Fault> {
+        // It may have been rotated away, and is then out of reach once it is closed.
+        if let (Some((file, _)), Some(commits), true) = (&self.open, &self.commits, self.has_uncommitted) {
+            commits.roll_back(file).map_err(|error| fault(&self.path, error))?;
+        }
         (self.open, self.commits, self.has_uncommitted) = (None, None, false);
         let mut recall = || {
             if self.path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
@@ -160,7 +165,9 @@ fn open(path: &Path) -> io::Result<(File, u64)> {
     let is_plain = path.metadata().map_or(true, |metadata| metadata.is_file());
     let file = OpenOptions::new().read(is_plain).append(true).create(true).mode(0o640).open(path)?;
     if is_plain {
-        file.try_lock().map_err(|_| io::Error::other("another sink is writing to it"))?;
+        // After a reload, the sink that this one replaces needs a moment to let go.
+        let is_locked = |_| file.try_lock().inspect_err(|_| std::thread::sleep(LOCK_RETRY)).is_ok();
+        (0..25).any(is_locked).then_some(()).ok_or_else(|| io::Error::other("another sink is writing to it"))?;
         mend_last_line(&file)?;
         sync_if_possible(&File::open(folder)?)?;
     }

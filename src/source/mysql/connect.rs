@@ -113,7 +113,7 @@ async fn open_session(
         if !Waiting::has_rows(notebook, prepared).await? {
             let reason = "an XA transaction was committed whose rows were only in a state folder that is lost, or on another node";
             prepared.gaps.extend(catalog.captured().map(|table| (table.clone(), reason.into())));
-            prepared.batches = 0;
+            (prepared.batches, prepared.is_lost) = (0, true);
         }
     }
     (catalog.memo.start, catalog.memo.selection) = (mark.clone(), selection);

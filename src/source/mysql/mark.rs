@@ -127,6 +127,9 @@ pub struct Prepared {
     pub undone: Vec<(u32, u32)>,
     /// Changes of it that could not be read.
     pub gaps: Vec<(TableName, String)>,
+    /// Its rows were stored, and are not here.
+    #[serde(default)]
+    pub is_lost: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -42,3 +42,21 @@ fn a_prepared_transaction_that_is_lost_with_the_state_folder_is_a_gap_if_it_comm
     service.cli(&["recover", "db", "--resnapshot"]).expect(0);
     db.assert_mirrored(&db.catch_up(&service), &["ev"]);
 }
+
+#[test]
+fn the_state_shows_no_hidden_key_while_its_table_is_read() {
+    let table = format!(
+        "CREATE TABLE ev (id varchar(20) PRIMARY KEY, n int NOT NULL); INSERT INTO ev SELECT CONCAT('secret', n), n FROM {}",
+        numbers(3000)
+    );
+    let db = Db::new(default_servers().next().unwrap(), &table);
+    let settings = "snapshot_rate = 4000\ncolumns.exclude = ['$DB.ev.id']\ntable_keys = { '$DB.ev' = ['n'] }";
+    let service = Service::new(&(db.to_file(settings) + EXACTLY_ONCE));
+    service.once().expect(0);
+    let state = std::fs::read_to_string(service.path("events.jsonl.state")).unwrap();
+    assert!(
+        state.contains("notes_are_hidden") && !state.contains(r#"notes\":\""#) && !state.contains("secret"),
+        "{state}"
+    );
+    assert_eq!(service.events().len(), 3000);
+}

@@ -1,6 +1,7 @@
 //! An XA transaction's way into the notebook at its PREPARE, and out of it at its COMMIT.
 
 use wakeline_actors::Fault;
+use wakeline_actors::source::LogItem;
 
 use super::interpreter::Interpreter;
 use crate::source::mysql::binlog::{Event, kind};
@@ -57,6 +58,9 @@ impl Interpreter {
         self.outbox.flush(&self.mark);
         if !prepared.gaps.is_empty() {
             self.tell(std::mem::take(&mut prepared.gaps));
+            if let Some(LogItem::Survey { survey, .. }) = self.outbox.items.last_mut() {
+                survey.gaps_are_new = prepared.is_lost;
+            }
         }
         self.replay = Some(Replay { prepared, next: 0, end });
     }
