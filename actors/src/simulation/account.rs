@@ -84,6 +84,9 @@ impl Account {
         if record.operation == Operation::Gap {
             let is_covered =
                 |event: &usize| record.gapped().is_none_or(|table| owed[*event].record.table == Some(table));
+            if record.gapped().is_some() {
+                reach("a gap for a lost spool");
+            }
             self.excused.extend(self.at_risk.extract_if(.., is_covered));
             self.is_owed_a_gap &= record.gapped().is_some();
         }

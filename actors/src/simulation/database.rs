@@ -9,10 +9,11 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::chance::{millis, one_in};
-use super::setup::Setup;
+use super::setup::{MAX_PADDING_BYTES, Setup};
 use super::trace::note;
 use crate::model::{Batch, Cell, Column, Operation, RowId, Table, TableKind, TableName, ValueType, now_us};
 
+static PADDING: [u8; MAX_PADDING_BYTES] = [b' '; _];
 const KEYS: u64 = 8;
 pub const NO_KEY: u64 = u64::MAX;
 /// How much log one entry takes.
@@ -111,9 +112,10 @@ pub fn table_index(table: &Table) -> Option<usize> {
 }
 
 pub fn push_row(batch: &mut Batch, table: &Table, key: u64, stamp: u64) -> RowId {
-    let row =
-        batch.push_row([key, stamp].map(|number| number.to_string()).iter().map(|text| Cell::Value(text.as_bytes())));
-    table.columns[2..].iter().for_each(|_| batch.push_cell(Cell::Null));
+    let row = batch.begin_row();
+    [key, stamp].iter().for_each(|number| batch.push_cell(Cell::Value(number.to_string().as_bytes())));
+    // The padding's length is the number of its type.
+    table.columns[2..].iter().for_each(|column| batch.push_cell(Cell::Value(&PADDING[..column.type_id as usize])));
     row
 }
 
@@ -124,7 +126,9 @@ impl Database {
                 name: table_name(index),
                 kind: TableKind::Rows,
                 id: index as u64,
-                columns: ["key", "stamp"].map(|name| Column::new(name, "bigint", ValueType::Int64)).into(),
+                columns: [("key", 0), ("stamp", 0), ("padding", setup.padding_bytes as u64)]
+                    .map(|(name, type_id)| Column { type_id, ..Column::new(name, "text", ValueType::Text) })
+                    .into(),
                 key: if setup.keyless == Some(index) { Vec::new() } else { vec![0] },
                 ..Table::gaps()
             };
@@ -194,14 +198,16 @@ impl Database {
         (0..self.open.len()).for_each(|_| self.finish(0));
     }
 
-    /// Adds a column, or drops the one that was added last, which is not compatible.
+    /// Adds a column, or drops or renames one, which is not compatible.
     pub fn alter(&mut self, table: usize) {
         if !self.is_quiet() {
             return;
         }
         let mut shape = Table::clone(&self.shape(table, self.end()));
-        if shape.columns.len() > 2 {
+        if shape.columns.len() > 3 {
             shape.columns.pop();
+        } else if one_in(2) {
+            shape.columns[1].name.push('x');
         } else {
             shape.columns.push(Column::new("extra", "text", ValueType::Text));
         }

@@ -110,6 +110,9 @@ impl Judge {
         if self.has_spooled || self.may_release {
             self.allow_snapshot(None, None);
         }
+        if self.has_spooled && !self.may_release {
+            reach("a lost spool that the log can replace");
+        }
         if self.may_release {
             let count = self.count_before(database, u64::MAX);
             self.discarded = database.end();

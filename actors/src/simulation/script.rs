@@ -43,16 +43,23 @@ enum Action {
 }
 
 impl Action {
-    fn draw(setup: &Setup) -> Self {
+    /// A few kinds for each schedule: drawn from all, the same ones would seldom meet twice in a short storm.
+    fn palette(setup: &Setup) -> Vec<Self> {
         use Action::*;
-        let usual = [Stop, Stop, Restart, Snapshot, Snapshot, Mend, Crash, Disconnect, Outage, Outage, Outage];
-        match fastrand::u8(..12) {
-            9.. if setup.is_cluster => pick(&[TakeOver, TakeOver, LoseState]),
-            9.. if setup.loses_state => LoseState,
-            0..4 if setup.holds => pick(&[Refuse, Refuse, Alter, Alter, Skip, Mend]),
-            4..6 => pick(&[Pause, Trap, Trap, BlockThread, FillDisk, DiscardLog]),
-            _ => pick(&usual),
+        let usual = [Stop, Stop, Restart, Snapshot, Snapshot, Snapshot, Crash, Disconnect, Outage, Outage, Outage];
+        let rare = [Pause, Trap, Trap, BlockThread, FillDisk, DiscardLog, Mend];
+        let mut palette = vec![pick(&usual), pick(&usual), pick(&rare)];
+        if setup.holds {
+            palette.extend([pick(&[Refuse, Alter]), pick(&[Alter, Skip]), Mend]);
         }
+        if setup.loses_state {
+            palette.extend([LoseState, pick(&[Outage, Mend])].map(|action| match action {
+                LoseState if setup.is_cluster => TakeOver,
+                _ => action,
+            }));
+            palette.push(if setup.is_cluster && one_in(2) { TakeOver } else { LoseState });
+        }
+        palette
     }
 }
 
@@ -73,7 +80,11 @@ pub async fn play() -> Vec<(Step, Side)> {
     spawn_local(application());
     let mut script = Script::default();
     script.revive().await;
-    for _ in 0..fastrand::usize(2..8) {
+    if world(|world| world.setup.holds) && one_in(2) {
+        script.act(Action::Refuse).await;
+    }
+    let palette = world(|world| Action::palette(&world.setup));
+    for _ in 0..fastrand::usize(2..pick(&[6, 10, 18])) {
         // Often right behind a write, when there is most to lose.
         sleep(millis(0..pick(&[50, 400, 900]))).await;
         if one_in(2) {
@@ -81,7 +92,7 @@ pub async fn play() -> Vec<(Step, Side)> {
             sleep(millis(0..pick(&[3, 30]))).await;
         }
         script.revive().await;
-        script.act(world(|world| Action::draw(&world.setup))).await;
+        script.act(pick(&palette)).await;
     }
     sleep(millis(0..900)).await;
     script.end_rival().await;
@@ -93,7 +104,7 @@ pub async fn play() -> Vec<(Step, Side)> {
 }
 
 async fn application() {
-    for _ in 0..30 {
+    for _ in 0..40 {
         sleep(millis(0..pick(&[5, 100, 700]))).await;
         if !world(|world| world.is_stormy) {
             break;
@@ -108,6 +119,14 @@ impl Script {
             dead.bury().await;
             // Ids rely on the clock having moved since the last run.
             sleep(millis(1..50)).await;
+            // So that a folder is also lost, or left behind, on either side of each durable step.
+            if one_in(2) && world(|world| world.setup.loses_state && may_lose_state(world)) {
+                self.end_rival().await;
+                world(|world| match world.setup.is_cluster && !one_in(4) {
+                    true => world.owner = 1 - world.owner,
+                    false => *world.disk() = Disk::new(),
+                });
+            }
         }
         self.service = self.service.take().or_else(Service::start);
     }
@@ -162,6 +181,7 @@ impl Script {
                 world.judge.accounts[sink].held.insert(table);
             }),
             Action::Alter => world(|world| {
+                world.database.finish_all();
                 world.database.alter(table);
                 world.judge.allow_hold(table);
             }),

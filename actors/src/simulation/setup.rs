@@ -17,6 +17,7 @@ use crate::{
 pub const SOURCE: &str = "db";
 /// It leaves each pool room for one batch.
 const SMALLEST_MEMORY: usize = 8 << 10;
+pub const MAX_PADDING_BYTES: usize = 40_000;
 const BLOCKED_AFTER: Duration = Duration::from_millis(400);
 pub const SUPERVISION: SupervisionSpec =
     SupervisionSpec { stall_timeout: Duration::from_secs(2), breaker_cooldown: Duration::from_secs(1) };
@@ -32,6 +33,8 @@ pub struct Setup {
     pub loses_state: bool,
     pub is_cluster: bool,
     pub has_bookmarks: bool,
+    /// Added to each row, so that a few of them fill a pool or a load from the spool.
+    pub padding_bytes: usize,
     /// One in how many points has a mishap.
     pub mishap_odds: Option<u32>,
     pub max_retained_log: u64,
@@ -57,7 +60,7 @@ pub fn sink_name(sink: usize) -> String {
 
 impl Setup {
     pub fn draw() -> Self {
-        let has_exact = !one_in(3);
+        let has_exact = !one_in(4);
         let sink = |index| SinkSetup {
             by_topic: one_in(2),
             transaction_bytes: (has_exact && (index == 0 || !one_in(3))).then(|| pick(&[150, usize::MAX, usize::MAX])),
@@ -66,16 +69,17 @@ impl Setup {
             has_heartbeats: one_in(8),
             batch_bytes: pick(&[1, 150, 1 << 20]),
         };
-        let (tables, loses_state) = (pick(&[1, 2, 2, 3]), has_exact && one_in(2));
+        let (tables, loses_state) = (pick(&[1, 2, 2, 3]), has_exact && !one_in(3));
         let sinks: Vec<_> = (0..pick(&[1, 2])).map(sink).collect();
         Self {
             is_cluster: loses_state && sinks.iter().all(|sink| sink.transaction_bytes.is_some()) && !one_in(3),
             tables,
             keyless: one_in(4).then_some(tables - 1),
             sinks,
-            holds: one_in(2),
+            holds: !one_in(3),
             loses_state,
             has_bookmarks: one_in(4),
+            padding_bytes: pick(&[0, 0, MAX_PADDING_BYTES]),
             mishap_odds: pick(&[None, Some(150), Some(60), Some(30)]),
             max_retained_log: pick(&[40, u64::MAX]),
             memory: pick(&[SMALLEST_MEMORY, 160 << 10, 4 << 20][loses_state.into()..]),

@@ -1,7 +1,7 @@
 //! `WAKELINE_SCHEDULES` replaces the seeds that `seeded_schedules` runs: with a range such as `5000..900000`, or with
 //! one schedule, whose whole trace is then printed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::world::{Mishap, Side, Step};
@@ -10,12 +10,12 @@ use super::{Outcome, Plant, Schedule};
 const SEEDS: Range<u64> = 0..1500;
 const VARIABLE: &str = "WAKELINE_SCHEDULES";
 
-/// Runs them all, and fails with a way to replay each one that broke a promise. Returns the situations that came up.
-fn hold_to_promises(schedules: impl Iterator<Item = Schedule>) -> BTreeSet<&'static str> {
-    let (mut reached, mut failures) = (BTreeSet::new(), Vec::new());
+/// Runs them all, and fails with a way to replay each one that broke a promise. Returns how many got into each situation.
+fn hold_to_promises(schedules: impl Iterator<Item = Schedule>) -> BTreeMap<&'static str, u32> {
+    let (mut reached, mut failures) = (BTreeMap::new(), Vec::new());
     for schedule in schedules {
         let Outcome { trace, .. } = schedule.run(false);
-        reached.extend(trace.reached);
+        trace.reached.into_iter().for_each(|situation| *reached.entry(situation).or_default() += 1);
         failures.extend(trace.violation.map(|violation| format!("{VARIABLE}={schedule}: {violation}")));
         if failures.len() == 20 {
             break;
@@ -31,8 +31,7 @@ fn hold_to_promises(schedules: impl Iterator<Item = Schedule>) -> BTreeSet<&'sta
 
 fn run_chosen(text: &str) {
     if let Some((Ok(from), Ok(to))) = text.split_once("..").map(|(from, to)| (from.parse(), to.parse())) {
-        hold_to_promises((from..to).map(Schedule::of));
-        return;
+        return println!("{:#?}", hold_to_promises((from..to).map(Schedule::of)));
     }
     let schedule =
         Schedule::parse(text).unwrap_or_else(|| panic!("{VARIABLE} must be FROM..TO, SEED or SEED:POINT:MISHAP"));
@@ -61,7 +60,7 @@ fn seeded_schedules_keep_every_promise() {
         "a streamed commit",
         "an incompatible change",
     ];
-    assert_eq!(reached, situations.into(), "the scripts must get into each of these");
+    assert_eq!(Vec::from_iter(reached.into_keys()), situations, "the scripts must get into each of these");
 }
 
 #[test]
