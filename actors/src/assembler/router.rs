@@ -145,12 +145,14 @@ impl Router {
         let (mut parts, mut part_of_publisher) = (Vec::<(usize, Vec<u32>)>::new(), HashMap::new());
         let mut part_of_table = vec![None; batch.tables.len()];
         let (takes, cursor) = (takes(&self.chain.spec.sinks[sink]), self.routes[sink].cursor);
-        let marks = &self.chain.sinks[sink].marks;
+        let chain = self.chain.clone();
+        let marks = &chain.sinks[sink].marks;
         let due_from: Vec<_> = batch.tables.iter().map(|table| marks.of(&table.name).max(cursor)).collect();
         for index in changes {
             let event = batch.event(index);
             let table = event.change.table as usize;
-            if !takes(event) || (!event.transaction().synthetic && event.position() < due_from[table]) {
+            let has_gone = || event.position() < due_from[table] || marks.has_had_half(event);
+            if !takes(event) || (!event.transaction().synthetic && has_gone()) {
                 continue;
             }
             let part = *part_of_table[table].get_or_insert_with(|| {

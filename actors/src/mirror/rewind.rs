@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::Cursor;
-use crate::model::{Position, TableName, unique_id};
+use crate::model::{Event, Operation, Position, TableName, unique_id};
 use crate::publisher::{Debt, Queue, Totals};
 use crate::recovery::Announcement;
 use crate::snapshotter::Job;
@@ -24,6 +24,9 @@ pub(crate) struct Marks {
     /// All before this, but for the tables in `behind`.
     pub through: Position,
     behind: Vec<(TableName, Position)>,
+    /// Changes of a key of which it has had the delete. The insert, which has the same position, was held.
+    #[serde(default)]
+    halved: BTreeSet<Position>,
     /// Spool entries below this number come from before a gap, so the log will not yield them again.
     first_sequence: u64,
 }
@@ -35,6 +38,10 @@ impl Marks {
 
     pub fn after_gap(cursor: Cursor) -> Self {
         Self { first_sequence: cursor.sequence, ..Self::default() }
+    }
+
+    pub fn has_had_half(&self, event: Event<'_>) -> bool {
+        !self.halved.is_empty() && event.operation() == Operation::Delete && self.halved.contains(&event.position())
     }
 
     pub fn of(&self, table: &TableName) -> Position {
@@ -57,7 +64,7 @@ impl Rewind {
     /// The log can be read from `readable` on, or not at all for the spool's sake if that is `None`.
     pub fn new(cursor: Cursor, former: &Marks, queues: &BTreeMap<Queue, Totals>, readable: Option<u64>) -> Self {
         let (mut rewind, mut through) = (Self { cursor, ..Self::default() }, cursor.position);
-        let mut behind = BTreeMap::new();
+        let (mut behind, mut halved) = (BTreeMap::new(), former.halved.clone());
         // Later entries do not count as spooled yet.
         for (queue, totals) in queues.iter().filter(|(_, totals)| totals.first.sequence < cursor.sequence) {
             let first = &totals.first;
@@ -74,14 +81,16 @@ impl Rewind {
             }
             let mark = queue.table().map_or(&mut through, |table| behind.entry(table.clone()).or_insert(from));
             *mark = from.min(*mark);
+            halved.extend(first.is_halved.then_some(from));
         }
+        halved.retain(|&position| position >= rewind.cursor.position);
         for (table, _) in &former.behind {
             behind.entry(table.clone()).or_insert(through);
         }
         let through = through.max(former.through);
         let behind = behind.into_iter().map(|(table, mark)| (mark.max(former.of(&table)), table));
         let behind = behind.filter(|(mark, _)| *mark < through).map(|(mark, table)| (table, mark)).collect();
-        Self { marks: Marks { through, behind, first_sequence: 0 }, ..rewind }
+        Self { marks: Marks { through, behind, halved, first_sequence: 0 }, ..rewind }
     }
 
     pub(super) fn with_debts_of(mut self, other: Self) -> Self {

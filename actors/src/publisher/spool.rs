@@ -63,6 +63,9 @@ pub(crate) struct Entry {
     /// No change of the log in it, or behind it in its queue, lies before this.
     #[serde(default)]
     pub from: Option<Position>,
+    /// It starts with the insert of a changed key, whose delete has gone.
+    #[serde(default)]
+    pub is_halved: bool,
     events: u64,
     bytes: u64,
     /// Of its first change, if that is from the log.
@@ -187,6 +190,8 @@ impl Spool {
             floor: origin.floor,
             bookmark: origin.bookmark.clone(),
             from: first.map(|first| first.position()).or(origin.through),
+            is_halved: first
+                .is_some_and(|first| first.operation() == Operation::Insert && first.counterpart().is_some()),
             events: batch.changes.len() as u64,
             bytes: batch.bytes() as u64,
             commit_time_us: first.map(|first| first.transaction().commit_time_us),
