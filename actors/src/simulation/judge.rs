@@ -40,8 +40,8 @@ impl Judge {
         self.upsets += 1;
     }
 
-    pub fn generation_ended(&mut self) {
-        self.upsets += u64::from(!self.is_draining);
+    pub fn generation_ended(&mut self, was_blocked: bool) {
+        self.upsets += u64::from(was_blocked || !self.is_draining);
     }
 
     /// One more reading of the table, or of all, for the sink or for all.
@@ -91,10 +91,11 @@ impl Judge {
     }
 
     pub fn gap_found(&mut self, database: &Database, start: u64) {
-        reach("a gap");
+        // An abandoned thread may connect from an old position. Nothing must come of that.
         if start > self.discarded {
-            violation!("the source was confirmed up to {start}, which is past where the engine resumes");
+            return;
         }
+        reach("a gap");
         self.excuse_before(database, start);
         self.allow_snapshot(None, None);
         self.accounts.iter_mut().for_each(|account| account.is_owed_a_gap = true);
@@ -116,6 +117,7 @@ impl Judge {
         if self.may_release {
             let count = self.count_before(database, u64::MAX);
             self.discarded = database.end();
+            self.allow_snapshot(None, None);
             (0..self.tables).for_each(|table| self.allow_hold(table));
             for account in &mut self.accounts {
                 let unsent: Vec<_> = (0..count).filter(|&event| !account.is_exact || account.lacks(event)).collect();
@@ -140,6 +142,9 @@ impl Judge {
         note!("sink {sink} has {records:?}");
         self.follow(database);
         for record in records {
+            if record.operation == Operation::Gap && self.discarded == 0 {
+                violation!("sink {sink} was told of a gap, though nothing was discarded or lost");
+            }
             if record.table.is_some() && !record.is_synthetic && !record.operation.is_marker() {
                 let Some(event) = self.find(record) else {
                     return violation!("sink {sink} got {record:?}, which was never committed");

@@ -164,7 +164,7 @@ impl Connection for Wire {
     fn close(&self) {
         self.state.is_closed.store(true, Relaxed);
         if self.process.is_alive() {
-            world(|world| world.judge.generation_ended());
+            world(|world| world.judge.generation_ended(self.process.is_blocked()));
         }
     }
 }
