@@ -59,7 +59,8 @@ impl SourceHandle {
                     Queue::Held(other) | Queue::Backlog(Some(other)) if *other != table => true,
                     _ => floor > end.max(mark),
                 };
-                let is_spooled = !state.spool.totals().iter().all(|(queue, totals)| is_clear(queue, totals.floor));
+                let is_spooled =
+                    !state.spool.totals().iter().all(|(queue, totals)| is_clear(queue, totals.first.floor));
                 if position >= end && (position > mark || !has_synthetic) && !is_spooled {
                     return Ok(Some(table));
                 }

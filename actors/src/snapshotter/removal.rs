@@ -62,7 +62,9 @@ impl Removal {
         let (after, mut batch) = (chain.tables.log_end().await?, Batch::default());
         batch.push_deletes(plan.table(), after, &self.keys);
         batch.transactions[0].place = plan.place(after);
+        let member = desk.cohort.join().await;
         chain.assembler.send(message(after, Step::Rows(chain.snapshot_credits.fund(batch), settled)));
+        chain.assembler.send(message(0, Step::Leave(member)));
         chain.assembler.ask(|reply| message(0, Step::Reach(reply))).await?;
         if attempt.broken.load(Relaxed) { Err(changed()) } else { Ok(()) }
     }

@@ -8,7 +8,7 @@ use crate::harness::damage::{ENVELOPES, forge, sinks, undoing};
 fn damage_is_found_and_repaired_and_writes_raise_no_alarm() {
     for server in default_servers() {
         let db = Db::new(server, "CREATE TABLE first (id int PRIMARY KEY)");
-        let (sinks, topics) = sinks(&db.name, &format!("{}.t", db.name), &[ENVELOPES[0], ENVELOPES[3]]);
+        let (sinks, topics) = sinks(&db.name, &format!("{}.t", db.name), &[ENVELOPES[1], ENVELOPES[3]]);
         let service = Service::start(&(db.source("") + &sinks));
         // Made now, so that the service reads its BOOLEAN in the log.
         db.run(&format!(
