@@ -51,6 +51,10 @@ fn each_change_has_its_verdict_under_each_mode_and_check_foretells_it() {
             CHANGES.iter().filter(|(.., verdicts)| !verdicts[index]).map(|(name, ..)| *name).collect();
         refused.sort_unstable();
         service.wait_for(&format!("{refused:?} are held under {mode}"), |status| held(status) == refused);
+        service.sandbox.wait_until("the others' rows are written", PATIENCE, || {
+            let events = service.events();
+            CHANGES.iter().all(|(name, _, verdicts)| !verdicts[index] || events.of(name).len() > 1).then_some(())
+        });
         for (name, _, verdicts) in CHANGES {
             assert_eq!(service.events().of(name).len(), 1 + usize::from(verdicts[index]), "{name} under {mode}");
         }

@@ -128,6 +128,7 @@ fn nothing_overtakes_a_message_that_a_full_stream_refuses_and_an_oversize_one_ho
 
     db.run("INSERT INTO ev VALUES (13, 0, repeat('x', 50000)); INSERT INTO other VALUES (1, 1)");
     service.wait_for_text("over the 50000 bytes that NATS accepts");
+    wait_until("the other table goes on", PATIENCE, || (nats.count("db") == 13).then_some(()));
     limit("UPDATE", -1, -1);
     service.cli(&["retry", "db"]).expect(0);
     service.catch_up(&db);

@@ -28,11 +28,11 @@ fn a_long_broker_outage_costs_no_memory_no_data_and_no_shutdown() {
     kafka.stop();
     (0..12).for_each(|part| insert(&db, 5_000 + part * 20_000..25_000 + part * 20_000));
     let (began, end) = (Instant::now(), db.value("SELECT pg_current_wal_lsn()"));
-    let status = service.wait_for("the server's time-out has passed twice", |status| {
+    service.wait_for("the server's time-out has passed twice, and it says why it waits", |status| {
         assert!(status["buffered_bytes"].as_u64().unwrap() <= 8 << 20, "{status}");
-        began.elapsed() > Duration::from_secs(6) && status["health"] == "DEGRADED"
+        let names_cause = status.to_string().contains("cannot reach Kafka");
+        began.elapsed() > Duration::from_secs(6) && status["health"] == "DEGRADED" && names_cause
     });
-    assert_contains(&status.to_string(), "cannot reach Kafka");
     assert_eq!((service.get("/health")["status"].as_str(), db.slot("active_pid")), (Some("DEGRADED"), reader));
     assert!(service.usage().rss_bytes < resting + (16 << 20), "70 MB of rows are waiting");
 
