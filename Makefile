@@ -4,7 +4,7 @@ RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 # With --workspace every target asks the dependencies for the same features, so they are compiled once.
 BUILD := scripts/cargo build --release --locked --workspace
 
-.PHONY: build test lint docs demo bench package toolchain
+.PHONY: build test lint fuzz docs demo bench package toolchain
 .NOTPARALLEL:
 
 build: toolchain
@@ -17,6 +17,11 @@ test: toolchain
 
 lint: toolchain
 	scripts/lint
+
+# make fuzz FUZZ_SECONDS=600 ARGS="binlog ddl" takes longer over fewer parsers.
+FUZZ_SECONDS ?= 60
+fuzz: toolchain
+	fuzz/run $(FUZZ_SECONDS) $(ARGS)
 
 # Rewrites the tables of the manual that come from the code.
 docs: toolchain

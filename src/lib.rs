@@ -6,6 +6,9 @@ pub mod amp;
 pub mod cli;
 pub mod config;
 pub mod format;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 #[cfg(test)]
 mod generated;
 pub mod http;

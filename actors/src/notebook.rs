@@ -30,7 +30,7 @@ pub struct Edits {
 }
 
 impl Notebook {
-    pub(crate) fn new(store: &Store, source: &str) -> Self {
+    pub fn new(store: &Store, source: &str) -> Self {
         Self { store: store.clone(), source: source.to_owned() }
     }
 

@@ -16,7 +16,11 @@ mod signature;
 pub mod topic;
 pub mod value;
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(not(test), allow(unused))]
 mod properties;
-#[cfg(test)]
-mod testing;
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(not(test), allow(unused))]
+pub(crate) mod testing;

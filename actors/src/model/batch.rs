@@ -57,6 +57,7 @@ impl Operation {
         ][self as usize]
     }
 
+    /// A format that writes none must pass over them: its sink may have spooled some under another format.
     pub const fn is_marker(self) -> bool {
         matches!(self, Self::Begin | Self::Commit | Self::Relation)
     }
@@ -235,11 +236,12 @@ impl Batch {
         self.slots.push(slot);
     }
 
-    /// Pushes the value that `write` appends, or a null if it says that there is none.
+    /// Pushes the value that `write` appends, or a null if it says that there is none. After an error nothing is kept.
     #[inline]
     pub fn write_cell<E>(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<bool, E>) -> Result<(), E> {
         let start = self.data.len();
-        let length = if write(&mut self.data)? { self.data.len() - start } else { Slot::NULL as usize };
+        let has_value = write(&mut self.data).inspect_err(|_| self.data.truncate(start))?;
+        let length = if has_value { self.data.len() - start } else { Slot::NULL as usize };
         assert!(self.data.len() - start < Slot::ABSENT as usize, "sources limit a value to 1 GiB");
         let start = u32::try_from(start).expect("a batch is handed on long before 4 GiB");
         self.slots.push(Slot { start, length: length as u32 });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 
 use super::batch::Slot;
-use super::{Batch, Change, Operation, Order, Origin, Place, RowId, Table, Transaction};
+use super::{Batch, Change, Operation, Order, Origin, Place, RowId, Table, TableKind, Transaction};
 
 const NO_ROW: u32 = u32::MAX;
 /// A transaction's flags.
@@ -69,12 +69,33 @@ impl Batch {
             let Some(table) = self.tables.get(change.table as usize) else { return false };
             let mut rows = [change.before, change.after].into_iter().flatten();
             (change.transaction as usize) < self.transactions.len()
+                && happens_in(change.operation, table.kind)
                 && rows.all(|row| row.0 as usize + table.columns.len() <= self.slots.len())
         };
         self.slots.iter().filter_map(|slot| slot.range()).all(|range| range.end <= self.data.len())
-            && self.tables.iter().all(|table| table.key.iter().all(|&column| column < table.columns.len()))
+            && self.tables.iter().all(|table| has_its_columns(table))
             && self.changes.iter().all(change_fits)
     }
+}
+
+/// A format chooses its encoder by the table's kind, and each encoder knows only some operations.
+fn happens_in(operation: Operation, kind: TableKind) -> bool {
+    match operation {
+        Operation::Message => matches!(kind, TableKind::Messages | TableKind::Heartbeats),
+        Operation::Gap | Operation::SchemaChange => !matches!(kind, TableKind::Rows | TableKind::Messages),
+        _ => true,
+    }
+}
+
+/// Formats read the key's columns by their place, and those of some side streams.
+fn has_its_columns(table: &Table) -> bool {
+    let least = match table.kind {
+        TableKind::Messages => Table::messages().columns.len(),
+        TableKind::Transactions => Table::transactions().columns.len(),
+        TableKind::Statements => Table::statements().columns.len(),
+        _ => 0,
+    };
+    table.columns.len() >= least && table.key.iter().all(|&column| column < table.columns.len())
 }
 
 fn get_transaction(input: &mut &[u8]) -> Option<Transaction> {

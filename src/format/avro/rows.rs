@@ -58,7 +58,7 @@ impl RowWriter {
             key: table.key.iter().copied().zip(key_fields.iter().map(|field| field.schema.null)).collect(),
             value_frame: frame(ids.first()),
             // A keyless table never uses the first of these, nor a side stream the second.
-            key_frame: frame(ids.get(1)),
+            key_frame: frame(ids.get(1).or(ids.last())),
             truncate_frame: frame(ids.last()),
         }
     }

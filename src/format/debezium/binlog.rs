@@ -104,7 +104,7 @@ pub fn position(event: Event) -> (i64, i64) {
     let transaction = event.transaction();
     let (run, row) = if transaction.synthetic { (0, 0) } else { (event.change.offset as u32, event.change.index) };
     (
-        transaction.place.as_ref().map_or(0, |place| place.offset.cast_signed()) + i64::from(run),
+        transaction.place.as_ref().map_or(0, |place| place.offset.cast_signed()).saturating_add(run.into()),
         row.cast_signed().into(),
     )
 }

@@ -133,12 +133,15 @@ pub fn op_text(operation: Operation) -> &'static str {
         Operation::Snapshot => "r",
         Operation::Message => "m",
         Operation::Gap | Operation::SchemaChange => unreachable!("their tables have native encoders"),
-        Operation::Begin | Operation::Commit | Operation::Relation => unreachable!("markers are of a side stream"),
+        Operation::Begin | Operation::Commit | Operation::Relation => unreachable!("markers are passed over"),
     }
 }
 
 impl Encoder for DebeziumEncoder {
     fn encode(&mut self, event: Event<'_>, out: &mut Records) -> Result<(), Undeliverable> {
+        if event.operation().is_marker() {
+            return Ok(());
+        }
         let key = Key::of(event).map(|key| out.write(|out| self.write_key(out, key))).transpose()?;
         let now_us = out.now_us;
         let value =

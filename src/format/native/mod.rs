@@ -74,6 +74,9 @@ struct NativeEncoder {
 
 impl Encoder for NativeEncoder {
     fn encode(&mut self, event: Event<'_>, out: &mut Records) -> Result<(), Undeliverable> {
+        if event.operation().is_marker() {
+            return Ok(());
+        }
         let key = Key::of(event).map(|key| out.write(|out| self.rows.write_key(out, key))).transpose()?;
         let start = out.bytes.len();
         let id = self.write_value(&mut out.bytes, event)?;

@@ -113,7 +113,7 @@ fn lsn(transaction: &Transaction) -> impl std::fmt::Display {
 }
 
 fn timestamp(transaction: &Transaction) -> i64 {
-    transaction.commit_time_us - EPOCH_US
+    transaction.commit_time_us.saturating_sub(EPOCH_US)
 }
 
 /// Each column's name, type oid and flags. Under a full identity the log flags every column as part of the key.

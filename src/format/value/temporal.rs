@@ -59,6 +59,7 @@ pub fn elapsed(text: &[u8]) -> Result<i64, Malformed> {
         let minute = reader.two_digits()?;
         reader.expect(b":")?;
         let rest = Time { hour: 0, minute, second: reader.two_digits()?, micros: reader.micros()? };
+        require(minute < 60 && rest.second < 60)?;
         Ok(sign * (hours as i64 * 3600 * MICROS_PER_SECOND + rest.day_micros()))
     })
 }

@@ -2,11 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::value::binary::hex_digits;
+use crate::format::value::binary::{Hex, hex_digits};
+
+/// What MySQL numbers its transactions with.
+const NUMBERS: RangeInclusive<u64> = 1..=i64::MAX as u64;
+const MAX_TAG_BYTES: usize = 32;
 
 /// A server's UUID, and the tag that MySQL 8.3 and later may add.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +24,22 @@ pub struct Sid {
 pub enum Gtid {
     Mysql(Sid, u64),
     Maria { domain: u32, server: u32, number: u64 },
+}
+
+impl Gtid {
+    /// Whether a server could have given it. A set that held any other could not be written down and read back.
+    pub fn is_possible(&self) -> bool {
+        match self {
+            Self::Mysql(sid, number) => NUMBERS.contains(number) && (sid.tag.is_empty() || is_tag(&sid.tag)),
+            Self::Maria { .. } => true,
+        }
+    }
+}
+
+fn is_tag(text: &str) -> bool {
+    text.len() <= MAX_TAG_BYTES
+        && text.starts_with(|first: char| !first.is_ascii_digit())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 /// MySQL's is exact, holes and all. MariaDB's is the last id of each domain, and stands for all before it.
@@ -101,15 +122,16 @@ impl GtidSet {
             self.domains.insert(domain.parse().ok()?, (server.parse().ok()?, number.parse().ok()?));
             return Some(());
         };
-        let uuid = u128::from_str_radix(&uuid.replace('-', ""), 16).ok()?.to_be_bytes();
+        let uuid = Vec::from_iter(Hex::new(uuid.replace('-', "").as_bytes()).ok()?.decode()).try_into().ok()?;
         let mut sid = Sid { uuid, tag: String::new() };
         for range in ranges.split(':') {
-            if range.starts_with(|first: char| first.is_ascii_digit()) {
-                let (first, last) = range.split_once('-').unwrap_or((range, range));
-                self.add_interval(&sid, (first.parse().ok()?, last.parse().ok()?));
-            } else {
+            if is_tag(range) {
                 sid.tag = range.to_owned();
+                continue;
             }
+            let number = |text: &str| text.parse().ok().filter(|number| NUMBERS.contains(number));
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            self.add_interval(&sid, number(first).zip(number(last)).filter(|(first, last)| first <= last)?);
         }
         Some(())
     }

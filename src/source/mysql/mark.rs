@@ -46,7 +46,8 @@ impl Numbering {
     }
 
     pub fn position(&self, file: &str, offset: u64) -> Result<u64, Fault> {
-        let slot = split(file).filter(|(stem, _)| *stem == self.stem).map(|(_, number)| number + self.shift);
+        let slot =
+            split(file).filter(|(stem, _)| *stem == self.stem).and_then(|(_, number)| number.checked_add(self.shift));
         let slot = slot.filter(|slot| (0..1 << (64 - OFFSET_BITS)).contains(slot) && offset == offset_of(offset));
         slot.map(|slot| (slot as u64) << OFFSET_BITS | offset).ok_or_else(|| {
             Fault::transient(format!(
@@ -57,7 +58,7 @@ impl Numbering {
     }
 
     pub fn file(&self, position: u64) -> String {
-        format!("{}.{:06}", self.stem, ((position >> OFFSET_BITS) as i64 - self.shift).max(0))
+        format!("{}.{:06}", self.stem, ((position >> OFFSET_BITS) as i64).saturating_sub(self.shift).max(0))
     }
 
     /// Of what [`parse_position`] gave.

@@ -3,6 +3,8 @@
 mod binlog;
 mod check;
 mod connect;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod gtid;
 mod mark;
 mod obstacles;

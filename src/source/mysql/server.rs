@@ -43,6 +43,13 @@ impl Server {
         Self { is_mariadb, version, variables, charsets: HashMap::new() }
     }
 
+    /// It has only character sets that need not be loaded.
+    #[cfg(any(test, fuzzing))]
+    pub fn imagined(is_mariadb: bool) -> Self {
+        let charsets = [(45, "utf8mb4"), (54, "utf16"), (60, "utf32"), (63, "binary"), (255, "utf8mb4")];
+        Self { is_mariadb, charsets: charsets.map(|(id, name)| (id, name.into())).into(), ..Self::default() }
+    }
+
     /// Empty if it has none such.
     pub fn variable(&self, name: &str) -> &str {
         self.variables.get(name).map_or("", String::as_str)

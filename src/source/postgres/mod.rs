@@ -4,6 +4,8 @@ mod capture;
 mod catalog;
 pub mod check;
 mod connect;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod lsn;
 mod memo;
 mod obstacles;

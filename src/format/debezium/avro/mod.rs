@@ -145,6 +145,9 @@ impl DebeziumAvroEncoder {
 
 impl Encoder for DebeziumAvroEncoder {
     fn encode(&mut self, event: Event<'_>, out: &mut Records) -> Result<(), Undeliverable> {
+        if event.operation().is_marker() {
+            return Ok(());
+        }
         let mut key = self.rows.write_key(out, event)?;
         if let Some((key, end)) = key.as_mut().zip(self.key_end.as_ref()).filter(|_| event.keyed_row().is_some()) {
             out.bytes.extend_from_slice(end);

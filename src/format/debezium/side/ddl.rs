@@ -60,9 +60,11 @@ pub fn record(event: Event, origin: &SourceInfo, now_us: i64) -> [Value; 2] {
     let [database, table, ddl, change, shape] = [0, 1, 2, 3, 4].map(|column| text(event, column));
     let name = TableName::new(database.unwrap_or_default(), table.unwrap_or_default());
     let id = format!("\"{}\".\"{}\"", name.schema, name.name);
-    let shape = shape.and_then(|shape| serde_json::from_str(shape).ok()).map(|table: Table| {
-        let key: Vec<_> = table.key.iter().map(|&column| &table.columns[column].name).collect();
-        json!({"primaryKeyColumnNames": key, "columns": table.columns.iter().zip(1..).map(describe).collect::<Value>()})
+    let shape = shape.and_then(|shape| serde_json::from_str(shape).ok()).and_then(|table: Table| {
+        let key: Vec<_> =
+            table.key.iter().map(|&column| Some(&table.columns.get(column)?.name)).collect::<Option<_>>()?;
+        let columns: Value = table.columns.iter().zip(1..).map(describe).collect();
+        Some(json!({"primaryKeyColumnNames": key, "columns": columns}))
     });
     let changes = Vec::from_iter(change.map(|change| json!({"type": change, "id": id, "table": shape})));
 

@@ -61,7 +61,7 @@ impl<C: Converter> SideEncoder<C> {
                 if let Some(counts) =
                     text(event, 0).and_then(|text| serde_json::from_str::<Vec<(String, u64)>>(text).ok())
                 {
-                    value["event_count"] = counts.iter().map(|(_, count)| count).sum::<u64>().into();
+                    value["event_count"] = counts.iter().map(|(_, count)| *count).fold(0, u64::saturating_add).into();
                     let entry = |(table, count)| json!({"data_collection": table, "event_count": count});
                     value["data_collections"] = counts.into_iter().map(entry).collect();
                 }

@@ -114,6 +114,9 @@ struct NativeAvroEncoder {
 
 impl Encoder for NativeAvroEncoder {
     fn encode(&mut self, event: Event<'_>, out: &mut Records) -> Result<(), Undeliverable> {
+        if event.operation().is_marker() {
+            return Ok(());
+        }
         let key = self.rows.write_key(out, event)?;
         let start = out.bytes.len();
         let id = self.write_value(&mut out.bytes, event)?;

@@ -68,7 +68,7 @@ impl Dump {
             let numbering = past.map_or(numbering.clone(), |past| Numbering::starting(&name, past));
             let base = numbering.position(&name, 0).map_err(|fault| Error::Broken(fault.message))?;
             let offset = Some(offset_of(from)).filter(|&offset| (1..1 << 32).contains(&offset)).unwrap_or(FIRST_OFFSET);
-            let mut file = File { name: name.into(), stamp: (0, 0), base, offset, has_checksums: false };
+            let mut file = File::new(name.into(), base, offset);
             match file.take(connection.receive().await?, &numbering) {
                 Ok(event) if event.kind == kind::FORMAT_DESCRIPTION => Ok((file, numbering)),
                 _ => Err(Error::unexpected("a binlog that does not start with its format")),
@@ -143,8 +143,12 @@ async fn ask(
 }
 
 impl File {
+    pub fn new(name: Arc<str>, base: u64, offset: u64) -> Self {
+        Self { name, stamp: (0, 0), base, offset, has_checksums: false }
+    }
+
     #[inline]
-    fn take<'a>(&mut self, packet: &'a [u8], numbering: &Numbering) -> Result<Event<'a>, Fault> {
+    pub fn take<'a>(&mut self, packet: &'a [u8], numbering: &Numbering) -> Result<Event<'a>, Fault> {
         let bytes = packet.get(1..).unwrap_or_default();
         let mut event = Event::parse(bytes).map_err(|_| self.damaged())?;
         if event.kind == kind::FORMAT_DESCRIPTION {
@@ -161,7 +165,7 @@ impl File {
         match event.kind {
             kind::ROTATE => {
                 let (name, offset) = event::rotation(event.body).map_err(|_| self.damaged())?;
-                let base = numbering.position(&name, 0)?;
+                let base = numbering.position(&name, offset)? - offset;
                 if base < self.base {
                     return Err(Fault::transient(format!("the binlog went back from {} to {name}", self.name)));
                 }
@@ -173,6 +177,9 @@ impl File {
             kind::FORMAT_DESCRIPTION | kind::START_ENCRYPTION if logged_end == 0 => {}
             _ if logged_end == 0 => self.offset += if event.flags & ARTIFICIAL == 0 { length } else { 0 },
             _ => self.offset = widen(logged_end, self.offset),
+        }
+        if self.offset != offset_of(self.offset) {
+            return Err(self.damaged());
         }
         event.end = self.base + self.offset;
         event.start = event.end.saturating_sub(length);

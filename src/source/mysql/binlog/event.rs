@@ -100,7 +100,7 @@ impl Opening {
                 }
             }
         }
-        Ok(opening)
+        if opening.gtid.as_ref().is_none_or(Gtid::is_possible) { Ok(opening) } else { Err(Garbled) }
     }
 
     fn set_time(&mut self, micros: u64) {
@@ -130,7 +130,11 @@ impl Opening {
         (0..3).try_for_each(|_| variable(fields).map(drop))?;
         loop {
             match variable(fields)? {
-                1 => sid.uuid.iter_mut().try_for_each(|byte| variable(fields).map(|value| *byte = value as u8))?,
+                1 => {
+                    for byte in &mut sid.uuid {
+                        *byte = variable(fields)?.try_into().map_err(|_| Garbled)?;
+                    }
+                }
                 2 => number = variable(fields)? >> 1,
                 3 => {
                     let length = variable(fields)? as usize;

@@ -2,7 +2,7 @@
 
 use std::io::{Cursor, Read};
 
-use super::event::{Event, HEADER_BYTES};
+use super::event::{Event, HEADER_BYTES, kind};
 use crate::source::mysql::wire::{Fields, Garbled, MAX_PACKET_BYTES};
 
 const COMPRESSION: u64 = 2;
@@ -41,7 +41,9 @@ impl Payload {
         }
         let length = Fields(self.current.get(9..).ok_or(Garbled)?).u32()? as usize;
         self.read(length.min(MAX_PACKET_BYTES).saturating_sub(HEADER_BYTES))?;
-        Ok(Some(Event { start: self.start, end: self.end, ..Event::parse(&self.current)? }))
+        let event = Event { start: self.start, end: self.end, ..Event::parse(&self.current)? };
+        // The reader would leave this one for it, and one that holds itself would never end.
+        if event.kind == kind::PAYLOAD { Err(Garbled) } else { Ok(Some(event)) }
     }
 
     fn read(&mut self, count: usize) -> Result<usize, Garbled> {

@@ -8,6 +8,8 @@ use crate::source::mysql::server::Server;
 use crate::source::mysql::values::Charset;
 use crate::source::mysql::wire::{Fields, Garbled};
 
+/// Twice the servers' limit, which leaves room for hidden ones. Each field of metadata takes a pass over them all.
+const MAX_COLUMNS: usize = 8192;
 const GEOMETRIES: [&str; 8] = [
     "geometry",
     "point",
@@ -46,6 +48,9 @@ impl TableMap {
 
     pub fn parse(mut fields: Fields, server: &Server) -> Result<Self, Garbled> {
         let (types, mut sizes) = (fields.counted()?, Fields(fields.counted()?));
+        if types.len() > MAX_COLUMNS {
+            return Err(Garbled);
+        }
         let nullable = fields.bytes(types.len().div_ceil(8))?;
         let column =
             |(index, &code): (usize, &u8)| Mapped::parse(code, &mut sizes, nullable[index / 8] >> (index % 8) & 1 == 1);
@@ -132,13 +137,8 @@ impl Mapped {
             8 => Some(integer(8)),
             4 => sizes.u8().map(|_| Some((Kind::Float, 0)))?,
             5 => sizes.u8().map(|_| Some((Kind::Double, 0)))?,
-            246 => Some(sizes.array()?)
-                .filter(|[precision, scale]| scale <= precision && *precision > 0)
-                .map(|[precision, scale]| (Kind::Decimal { precision, scale }, 0)),
-            16 => sizes
-                .array()
-                .map(|[bits, bytes]| Some((Kind::Bit((bits & 7) + 8 * bytes.min(8)), 0)))?
-                .filter(|(kind, _)| matches!(kind, Kind::Bit(..=64))),
+            246 => sizes.array().map(|[precision, scale]| Some((Kind::Decimal { precision, scale }, 0)))?,
+            16 => sizes.array().map(|[bits, bytes]| Some((Kind::Bit(bytes.saturating_mul(8) | bits & 7), 0)))?,
             13 => Some((Kind::Year, 0)),
             10 => Some((Kind::Date, 0)),
             17 => Some((Kind::Timestamp(sizes.u8()?), 0)),
@@ -148,9 +148,7 @@ impl Mapped {
             // A compressed value has a byte in front.
             141 => Some(u32::from(sizes.u16()?))
                 .map(|bytes| (Kind::VarChar(bytes.saturating_sub(1)), string(Kind::VarChar, bytes).1)),
-            252 | 140 => {
-                Some(sizes.u8()?).filter(|width| (1..=4).contains(width)).map(|width| (Kind::Text(width), width))
-            }
+            252 | 140 => sizes.u8().map(|width| Some((Kind::Text(width), width)))?,
             245 => Some((Kind::Json, sizes.u8()?)),
             242 => Some((Kind::Vector, sizes.u8()?)),
             255 => Some((Kind::Geometry(String::new()), sizes.u8()?)),
@@ -162,6 +160,11 @@ impl Mapped {
             }),
             _ => None,
         };
+        let known = known.filter(|(kind, width)| match kind {
+            Kind::Json | Kind::Vector | Kind::Geometry(_) | Kind::Enum(_) => (1..=4).contains(width),
+            Kind::Set(_) => (1..=8).contains(width),
+            _ => kind.is_possible(),
+        });
         let (width, is_compressed) = (known.as_ref().map_or(0, |known| known.1.into()), matches!(code, 140 | 141));
         let (kind, labels) = (known.map(|known| known.0), Vec::new());
         Ok(Self { kind, width, is_compressed, nullable, unsigned: None, charset: None, name: None, labels })

@@ -2,6 +2,7 @@
 
 use wakeline_actors::model::ColumnDefault;
 
+use super::kind::IMPOSSIBLE_SIZE;
 use super::{
     BINARY, ColumnDefinition, Cursor, Dialect, Index, Kind, Labels, PRIMARY, Token, Unreadable, character_width,
 };
@@ -51,7 +52,7 @@ pub fn parse_kind(cursor: &mut Cursor, dialect: &Dialect) -> Result<DeclaredKind
     let arguments: Vec<_> = cursor.bracketed().into_iter().flat_map(Cursor::items).collect();
     let number = |place: usize| arguments.get(place)?.0.first()?.name()?.parse::<u32>().ok();
     let small = |place: usize, default: u8, most: u8| match number(place) {
-        Some(given) => u8::try_from(given).ok().filter(|&given| given <= most).ok_or("a type's size is out of range"),
+        Some(given) => u8::try_from(given).ok().filter(|&given| given <= most).ok_or(IMPOSSIBLE_SIZE),
         None => Ok(default),
     };
     let mut unsigned = false;
@@ -101,6 +102,9 @@ pub fn parse_kind(cursor: &mut Cursor, dialect: &Dialect) -> Result<DeclaredKind
         _ if GEOMETRIES.split(' ').any(|known| known == name) => Kind::Geometry(name.clone()),
         _ => return Err("a column has a type that wakeline does not know"),
     };
+    if !kind.is_possible() {
+        return Err(IMPOSSIBLE_SIZE);
+    }
     let charset = match () {
         _ if name.ends_with("blob") || name.ends_with("binary") => Some(BINARY.into()),
         _ if is_national => Some("utf8mb3".into()),

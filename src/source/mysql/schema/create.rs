@@ -1,7 +1,9 @@
 //! CREATE TABLE, and the parts that ALTER TABLE shares with it.
 
+use std::collections::HashSet;
+
 use super::column::{Declared, charset_of};
-use super::{Cursor, Definition, Dialect, Index, Nature, PRIMARY, Token, Unreadable, same_name};
+use super::{Cursor, Definition, Dialect, Index, Nature, PRIMARY, Token, Unreadable, folded, same_name};
 
 pub enum Element {
     Column(Declared),
@@ -98,9 +100,9 @@ impl Definition {
     pub(super) fn add_index(&mut self, mut index: Index) {
         if index.name.is_empty() {
             let stem = index.columns.first().map_or("functional_index", String::as_str);
-            let is_free = |name: &String| {
-                !same_name(name, PRIMARY) && !self.indexes.iter().any(|other| same_name(&other.name, name))
-            };
+            let taken: HashSet<_> = self.indexes.iter().map(|other| folded(&other.name).collect::<String>()).collect();
+            let is_free =
+                |name: &String| !same_name(name, PRIMARY) && !taken.contains(&folded(name).collect::<String>());
             let mut names = std::iter::once(stem.to_owned()).chain((2..).map(|number| format!("{stem}_{number}")));
             index.name = names.find(is_free).unwrap_or_default();
         }

@@ -1,6 +1,7 @@
 //! MySQL's column types, and what each becomes in the change model.
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 use wakeline_actors::model::{Column, DecimalSize, ValueType};
 
 use super::column::parse_kind;
@@ -8,6 +9,7 @@ use super::{Cursor, Dialect, tokens};
 
 /// The character set of bytes.
 pub const BINARY: &str = "binary";
+pub(super) const IMPOSSIBLE_SIZE: &str = "a type's size is out of range";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
@@ -54,7 +56,7 @@ impl Labels {
     pub fn learn(&mut self, known: &Self) {
         let Self { texts, doubtful } = self;
         doubtful.retain(|&index| match known.texts.get(index) {
-            Some(text) if !known.doubtful.contains(&index) && as_catalogued(text) == texts[index] => {
+            Some(text) if !known.doubtful.contains(&index) && texts.get(index) == Some(&as_catalogued(text)) => {
                 texts[index].clone_from(text);
                 false
             }
@@ -82,6 +84,23 @@ impl Kind {
     /// The smallest TEXT that holds so many bytes.
     pub fn text_of(bytes: u64) -> Self {
         Self::Text((1..4).find(|width| bytes < 1 << (8 * width)).unwrap_or(4))
+    }
+
+    /// Whether a server has a type of this size. The arithmetic on kinds relies on it.
+    pub fn is_possible(&self) -> bool {
+        match self {
+            Self::Integer { bytes, .. } => matches!(bytes, 1..=4 | 8),
+            Self::Decimal { precision, scale } => *precision > 0 && scale <= precision,
+            Self::Bit(length) => (1..=64).contains(length),
+            Self::Time(digits) | Self::DateTime(digits) | Self::Timestamp(digits) => *digits <= 6,
+            Self::Text(width) => (1..=4).contains(width),
+            Self::Set(labels) => labels.texts.len() <= 64,
+            _ => true,
+        }
+    }
+
+    pub(super) fn deserialize_possible<'de, D: Deserializer<'de>>(stored: D) -> Result<Self, D::Error> {
+        Some(Self::deserialize(stored)?).filter(Self::is_possible).ok_or_else(|| D::Error::custom(IMPOSSIBLE_SIZE))
     }
 
     pub fn has_charset(&self) -> bool {

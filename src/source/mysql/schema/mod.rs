@@ -48,6 +48,7 @@ pub enum Nature {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ColumnDefinition {
     pub name: String,
+    #[serde(deserialize_with = "Kind::deserialize_possible")]
     pub kind: Kind,
     /// Empty for a type that has none.
     pub charset: String,
@@ -70,7 +71,11 @@ pub struct Index {
 
 /// Names of columns and indexes are alike whatever their case.
 fn same_name(one: &str, other: &str) -> bool {
-    one.chars().flat_map(char::to_lowercase).eq(other.chars().flat_map(char::to_lowercase))
+    folded(one).eq(folded(other))
+}
+
+fn folded(name: &str) -> impl Iterator<Item = char> {
+    name.chars().flat_map(char::to_lowercase)
 }
 
 impl ColumnDefinition {

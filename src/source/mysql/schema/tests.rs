@@ -62,19 +62,6 @@ fn a_type_widens_only_if_it_holds_every_value() {
 }
 
 #[test]
-fn any_jumble_of_a_statement_s_words_is_read_without_a_panic() {
-    let words = "CREATE ALTER TABLE t ( ) , a int enum ' \" ` \\ ADD DROP CHANGE MODIFY KEY UNIQUE DEFAULT - . x' /*! */ # é = \
-                 RENAME TO AFTER CHARSET decimal 0 99999999999 CONVERT INDEX ON ;";
-    let (words, mut random): (Vec<_>, _) = (words.split(' ').collect(), fastrand::Rng::with_seed(35));
-    for _ in 0..20_000 {
-        let jumble: Vec<_> = (0..random.usize(..9)).map(|_| words[random.usize(..words.len())]).collect();
-        let text = format!("CREATE TABLE t (a int); ALTER TABLE t {}", jumble.join([" ", ""][random.usize(..5) / 4]));
-        assert!(after(&text).is_err() || after(&text).is_ok_and(|table| table.key.len() <= table.columns.len()));
-        Statement::parse(&jumble.join(" "), &dialect());
-    }
-}
-
-#[test]
 fn a_default_that_ends_in_a_point_does_not_take_the_next_word() {
     let table = after("CREATE TABLE t (id int, a double); ALTER TABLE t ADD b double DEFAULT 0. AFTER id").unwrap();
     assert_eq!(table.columns[1].name, "b");

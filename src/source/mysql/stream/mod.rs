@@ -6,6 +6,8 @@
 mod catalog;
 mod interpreter;
 mod lookup;
+#[cfg(any(test, fuzzing))]
+mod offline;
 mod open;
 mod outbox;
 mod prepared;

@@ -9,6 +9,9 @@ use crate::source::mysql::binlog::{Event, kind};
 use crate::source::mysql::values::{Uncarried, inflate};
 use crate::source::mysql::wire::{Fields, Garbled};
 
+/// An event's rows share a batch, which ends at 4 GiB. Compression, padding and labels can make that of a small event.
+const MAX_BATCH_BYTES: usize = 3 << 30;
+
 pub struct RowsEvent<'a> {
     pub table_id: u64,
     pub operation: Operation,
@@ -142,7 +145,7 @@ impl Images<'_> {
                     None => decoder.read_logged(out, &mut self.fields)?,
                 };
                 self.zero_dates += u64::from(!has_value);
-                Ok(has_value)
+                if out.len() > MAX_BATCH_BYTES { Err(Uncarried::TOO_LARGE_ROWS) } else { Ok(has_value) }
             });
             written.map_err(|cause| Failure::Value { column, cause })?;
         }

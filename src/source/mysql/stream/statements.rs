@@ -17,6 +17,8 @@ use crate::source::mysql::schema::{Dialect, tokens};
 use crate::source::mysql::wire::Garbled;
 
 const KEEP_ROW_FORMAT: &str = "Have every session keep binlog_format=ROW";
+/// Each table that a statement names gets a copy of it. Where those would be more than this, they get a null.
+const MAX_PASSED_BYTES: usize = 64 << 20;
 
 impl Interpreter {
     pub(super) fn statement(&mut self, event: &Event) -> Result<(), Stop> {
@@ -113,12 +115,13 @@ impl Interpreter {
             (Some(table), None) => open.lose(&table, "it was truncated while its columns were not known"),
             _ => {}
         }
+        let text = without_secrets(text).filter(|text| text.len() * subjects.len() <= MAX_PASSED_BYTES);
         subjects.iter().for_each(|table| self.pass_on(ddl, text, table));
         Ok(())
     }
 
     /// Adds the DDL itself as an event, for the sinks that ask for that.
-    fn pass_on(&mut self, ddl: &Ddl, text: &str, table: &TableName) {
+    fn pass_on(&mut self, ddl: &Ddl, text: Option<&str>, table: &TableName) {
         if table.name.is_empty() || !self.shared.settings.wants(table) {
             return;
         }
@@ -131,7 +134,7 @@ impl Interpreter {
             (Ddl::Alter { .. } | Ddl::Rename(_), None) if self.catalog.history.get(table).is_none() => return,
             _ => None,
         };
-        let texts = [Some(&*table.schema), Some(&*table.name), without_secrets(text), change, shape.as_deref()];
+        let texts = [Some(&*table.schema), Some(&*table.name), text, change, shape.as_deref()];
         let row = texts.map(|text| text.map_or(Cell::Null, |text| Cell::Value(text.as_bytes())));
         self.add(&Arc::new(Table::statements()), Operation::SchemaChange, Some(&row));
     }

@@ -5,6 +5,7 @@ use crate::source::mysql::wire::{Fields, Garbled};
 
 /// By the number of digits in a group.
 const GROUP_BYTES: [usize; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];
+const GROUP_LIMITS: [u64; 10] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000, 1_000_000_000];
 
 #[inline]
 pub fn write(out: &mut Vec<u8>, fields: &mut Fields, precision: u8, scale: u8) -> Result<(), Garbled> {
@@ -16,7 +17,7 @@ pub fn write(out: &mut Vec<u8>, fields: &mut Fields, precision: u8, scale: u8) -
         let sign = if std::mem::take(&mut is_first) { 1 << (bits - 1) } else { 0 };
         let value = fields.big_endian(bits / 8)? ^ sign ^ if is_negative { (1 << bits) - 1 } else { 0 };
         is_zero &= value == 0;
-        Ok(value)
+        if value < GROUP_LIMITS[digits] { Ok(value) } else { Err(Garbled) }
     };
     let sizes = |digits: usize| std::iter::repeat_n(9, digits / 9).chain(Some(digits % 9).filter(|&rest| rest > 0));
 

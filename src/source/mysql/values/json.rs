@@ -1,26 +1,30 @@
 //! MySQL's binary JSON, printed as the server prints it but without the spaces between tokens.
 
 use super::temporal::{self, Packed};
-use super::{MAX_CELL_BYTES, Uncarried, decimal, write_hex};
+use super::{Uncarried, decimal, within_limit, write_hex};
 use crate::format::iso8601;
 use crate::format::json::write_integer;
 use crate::source::mysql::wire::{Fields, Garbled};
 
 /// The server's own limit is 100.
-const MAX_DEPTH: usize = 120;
+pub const MAX_DEPTH: usize = 120;
+/// No value prints longer than this for each of its bytes. Entries that point at one value could, without limit.
+const MOST_GROWTH: usize = 8;
 
 pub fn write(out: &mut Vec<u8>, document: &[u8]) -> Result<(), Uncarried> {
+    let (start, most_bytes) = (out.len(), MOST_GROWTH * document.len());
     match document {
         // What a NOT NULL column is given when it is given nothing.
         [] => out.extend_from_slice(b"null"),
-        [kind, value @ ..] => Printer { limit: out.len() + MAX_CELL_BYTES, out }.value(*kind, Fields(value), 0)?,
+        [kind, value @ ..] => Printer { out, start, most_bytes }.value(*kind, Fields(value), 0)?,
     }
-    Ok(())
+    Ok(str::from_utf8(&out[start..]).map(drop).map_err(|_| Garbled)?)
 }
 
 struct Printer<'a> {
     out: &'a mut Vec<u8>,
-    limit: usize,
+    start: usize,
+    most_bytes: usize,
 }
 
 impl Printer<'_> {
@@ -42,7 +46,10 @@ impl Printer<'_> {
             15 => write_opaque(out, fields.u8()?, counted(&mut fields)?)?,
             _ => return Err(Garbled.into()),
         }
-        if self.out.len() > self.limit { Err(Uncarried::TOO_LARGE) } else { Ok(()) }
+        if self.out.len() - self.start > self.most_bytes {
+            return Err(Garbled.into());
+        }
+        within_limit(self.out, self.start)
     }
 
     /// Keys and values lie where their entries say: an edit in place leaves holes between them.
@@ -139,11 +146,13 @@ fn write_opaque(out: &mut Vec<u8>, sql_type: u8, bytes: &[u8]) -> Result<(), Gar
         253 => write_string(out, bytes),
         7 | 10..=12 => {
             let packed = Packed(fields.u64()?.cast_signed());
-            crate::format::json::quoted(out, |out| match sql_type {
+            out.push(b'"');
+            match sql_type {
                 10 => iso8601::write_date(out, packed.date()),
-                11 => packed.write_elapsed(out, 6),
-                _ => temporal::write_date_time(out, packed.date(), packed.time(), 6),
-            });
+                11 => packed.write_elapsed(out, 6)?,
+                _ => temporal::write_date_time(out, packed.date(), packed.time()?, 6),
+            }
+            out.push(b'"');
         }
         _ => {
             let encode = |line| base64::Engine::encode(&base64::engine::general_purpose::STANDARD, line);
@@ -162,26 +171,4 @@ pub fn write_without_spaces(out: &mut Vec<u8>, text: &[u8]) {
         is_escaped = byte == b'\\' && !is_escaped;
         in_string || byte != b' '
     }));
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_damaged_document_is_refused_or_printed() {
-        // {"a":[1,"x"]}
-        let document = [0, 1, 0, 24, 0, 11, 0, 1, 0, 2, 12, 0, b'a', 2, 0, 12, 0, 5, 1, 0, 12, 10, 0, 1, b'x'];
-        let mut text = Vec::new();
-        write(&mut text, &document).unwrap();
-        assert_eq!(text, br#"{"a":[1,"x"]}"#);
-
-        let mut random = fastrand::Rng::with_seed(45);
-        for _ in 0..20_000 {
-            let mut damaged = document;
-            damaged[random.usize(..document.len())] = random.u8(..16);
-            let mut text = Vec::new();
-            assert!(write(&mut text, &damaged).is_err() || !text.is_empty());
-        }
-    }
 }

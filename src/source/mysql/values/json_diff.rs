@@ -29,7 +29,7 @@ pub fn apply(out: &mut Vec<u8>, old: &[u8], mut edits: Fields) -> Result<(), Unc
     while !edits.0.is_empty() {
         let (operation, path) = (edits.u8()?, str::from_utf8(edits.counted()?).map_err(|_| Garbled)?);
         let value = if operation == REMOVE { None } else { Some(printed(edits.counted()?)?) };
-        let edited = path.strip_prefix('$').and_then(|path| root.edit(path, operation, value));
+        let edited = path.strip_prefix('$').and_then(|path| root.edit(path, operation, value, 0));
         edited.ok_or(Uncarried("has a partial update that does not fit its old document"))?;
     }
     root.print(out);
@@ -49,8 +49,11 @@ impl Node {
         Some(())
     }
 
-    fn edit(&mut self, path: &str, operation: u8, value: Option<Self>) -> Option<()> {
-        if path.is_empty() {
+    /// Edits can nest a document ever deeper, and all that is opened is printed and dropped by recursion.
+    fn edit(&mut self, path: &str, operation: u8, value: Option<Self>, depth: usize) -> Option<()> {
+        if depth > json::MAX_DEPTH {
+            return None;
+        } else if path.is_empty() {
             *self = value.filter(|_| operation == REPLACE)?;
             return Some(());
         }
@@ -61,7 +64,7 @@ impl Node {
             return match operation {
                 INSERT if rest.is_empty() => members.insert(key, value?).is_none().then_some(()),
                 REMOVE if rest.is_empty() => members.remove(&key).map(drop),
-                _ => members.get_mut(&key)?.edit(rest, operation, value),
+                _ => members.get_mut(&key)?.edit(rest, operation, value, depth + 1),
             };
         }
         let (index, rest) = path.strip_prefix('[')?.split_once(']')?;
@@ -74,9 +77,9 @@ impl Node {
         match (self, operation) {
             (Self::Array(items), INSERT) if rest.is_empty() => items.insert(index.min(length), value?),
             (Self::Array(items), REMOVE) if rest.is_empty() && index < length => drop(items.remove(index)),
-            (Self::Array(items), _) => items.get_mut(index)?.edit(rest, operation, value)?,
+            (Self::Array(items), _) => items.get_mut(index)?.edit(rest, operation, value, depth + 1)?,
             // Any other value counts as an array of itself.
-            (itself, _) if index == 0 && rest.len() < 1000 => itself.edit(rest, operation, value)?,
+            (itself, _) if index == 0 => itself.edit(rest, operation, value, depth + 1)?,
             _ => return None,
         }
         Some(())

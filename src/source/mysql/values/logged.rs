@@ -9,7 +9,6 @@ use super::{
 };
 use crate::format::iso8601;
 use crate::format::json::write_integer;
-use crate::format::value::temporal::Date;
 use crate::source::mysql::schema::{Kind, Labels};
 use crate::source::mysql::wire::{Fields, Garbled};
 
@@ -35,8 +34,7 @@ impl Decoder {
                 write_integer(out, Some(fields.u8()?).filter(|&year| year > 0).map_or(0, |year| 1900 + u16::from(year)))
             }
             Kind::Date => {
-                let bits = fields.number(3)?;
-                let date = Date { year: (bits >> 9) as i32, month: (bits >> 5 & 15) as u8, day: (bits & 31) as u8 };
+                let date = temporal::read_date(fields)?;
                 if !temporal::is_real(date) {
                     return self.no_date(date);
                 }
@@ -44,13 +42,14 @@ impl Decoder {
             }
             Kind::DateTime(digits) => {
                 let packed = Packed::read(fields, 5, digits)?;
-                if !temporal::is_real(packed.date()) {
-                    return self.no_date(packed.date());
+                let (date, time) = (packed.date(), packed.time()?);
+                if !temporal::is_real(date) {
+                    return self.no_date(date);
                 }
-                temporal::write_date_time(out, packed.date(), packed.time(), 0);
+                temporal::write_date_time(out, date, time, 0);
             }
             Kind::Timestamp(digits) => return Ok(temporal::write_timestamp(out, fields, digits)?),
-            Kind::Time(digits) => Packed::read(fields, 3, digits)?.write_elapsed(out, 0),
+            Kind::Time(digits) => Packed::read(fields, 3, digits)?.write_elapsed(out, 0)?,
             // Zero is what a value outside the list became.
             Kind::Enum(ref labels) => match fields.number(self.width)? {
                 0 => {}
@@ -69,8 +68,8 @@ impl Decoder {
                 [] => return Ok(false),
                 bytes => write_geometry(out, bytes)?,
             },
-            Kind::Vector => write_vector(out, fields.sized(self.width)?),
-            Kind::Uuid | Kind::Inet4 | Kind::Inet6 => write_identifier(out, &self.kind, fields.sized(self.width)?),
+            Kind::Vector => write_vector(out, fields.sized(self.width)?)?,
+            Kind::Uuid | Kind::Inet4 | Kind::Inet6 => write_identifier(out, &self.kind, fields.sized(self.width)?)?,
         }
         Ok(true)
     }

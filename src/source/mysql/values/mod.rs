@@ -30,6 +30,7 @@ pub struct Uncarried(pub &'static str);
 impl Uncarried {
     pub const DOUBTFUL_LABEL: Self =
         Self("holds a label with a `?` that may stand for another character. Set binlog_row_metadata=FULL");
+    pub const TOO_LARGE_ROWS: Self = Self("is in an event whose rows take over 3 GiB as text");
     const TOO_LARGE: Self = Self("holds a value of over 1 GiB as text");
 }
 
@@ -128,19 +129,21 @@ fn write_geometry(out: &mut Vec<u8>, bytes: &[u8]) -> Result<(), Uncarried> {
     Ok(())
 }
 
-fn write_vector(out: &mut Vec<u8>, bytes: &[u8]) {
+fn write_vector(out: &mut Vec<u8>, bytes: &[u8]) -> Result<(), Uncarried> {
+    let (start, (elements, [])) = (out.len(), bytes.as_chunks()) else { return Err(Garbled.into()) };
     out.push(b'{');
-    for (index, &element) in bytes.as_chunks().0.iter().enumerate() {
+    for (index, &element) in elements.iter().enumerate() {
         out.extend((index > 0).then_some(b','));
         write_float(out, f32::from_le_bytes(element));
     }
     out.push(b'}');
+    within_limit(out, start)
 }
 
 /// Of MariaDB's UUID, INET4 and INET6, whose trailing zeros the binlog leaves out.
-fn write_identifier(out: &mut Vec<u8>, kind: &Kind, bytes: &[u8]) {
+fn write_identifier(out: &mut Vec<u8>, kind: &Kind, bytes: &[u8]) -> Result<(), Garbled> {
     let mut whole = [0; 16];
-    whole.iter_mut().zip(bytes).for_each(|(place, &byte)| *place = byte);
+    whole[..if *kind == Kind::Inet4 { 4 } else { 16 }].get_mut(..bytes.len()).ok_or(Garbled)?.copy_from_slice(bytes);
     match kind {
         Kind::Inet6 => out.extend_from_slice(std::net::Ipv6Addr::from(whole).to_string().as_bytes()),
         Kind::Inet4 => (0..4).for_each(|index| {
@@ -152,4 +155,5 @@ fn write_identifier(out: &mut Vec<u8>, kind: &Kind, bytes: &[u8]) {
             write_hex(out, &whole[group]);
         }),
     }
+    Ok(())
 }

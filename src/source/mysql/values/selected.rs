@@ -47,8 +47,8 @@ impl Decoder {
             Kind::Json => json::write_without_spaces(out, text),
             Kind::Geometry(_) if text.is_empty() => return Ok(false),
             Kind::Geometry(_) => write_geometry(out, text)?,
-            Kind::Vector => write_vector(out, text),
-            Kind::Uuid | Kind::Inet4 | Kind::Inet6 => write_identifier(out, &self.kind, text),
+            Kind::Vector => write_vector(out, text)?,
+            Kind::Uuid | Kind::Inet4 | Kind::Inet6 => write_identifier(out, &self.kind, text)?,
         }
         Ok(true)
     }

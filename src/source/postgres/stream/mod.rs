@@ -2,7 +2,7 @@
 
 mod feedback;
 mod pacing;
-mod pgoutput;
+pub(super) mod pgoutput;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

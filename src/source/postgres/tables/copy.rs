@@ -38,7 +38,7 @@ impl Rows for CopyRows {
 
 /// The server sends one row in each message.
 #[inline]
-fn push_row(batch: &mut Batch, line: &[u8], columns: usize, unescaped: &mut Vec<u8>) -> Result<RowId, Error> {
+pub fn push_row(batch: &mut Batch, line: &[u8], columns: usize, unescaped: &mut Vec<u8>) -> Result<RowId, Error> {
     let (row, line) = (batch.begin_row(), line.strip_suffix(b"\n").unwrap_or(line));
     let has_escapes = memchr::memchr(b'\\', line).is_some();
     let (mut start, mut count) = (0, 0);

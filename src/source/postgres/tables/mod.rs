@@ -1,7 +1,7 @@
 //! Reads of the tables themselves: snapshots, and values that the log left out.
 
 mod alter;
-mod copy;
+pub(super) mod copy;
 mod fetch;
 mod plan;
 mod preview;

@@ -5,7 +5,11 @@ use std::sync::Arc;
 use wakeline_actors::model::{Cell, Change, Operation, Position, RowId, Table, Transaction};
 
 use super::{Decoder, Within};
+use crate::format::value::binary::write_hex;
 use crate::source::postgres::wire::{Error, Fields};
+
+/// The most that a `bytea` holds. In hex it just fits a cell.
+const MAX_CONTENT_BYTES: usize = (1 << 30) - 5;
 
 impl Decoder {
     pub(super) fn row_change(&mut self, tag: u8, lsn: u64, fields: &mut Fields) -> Result<(), Error> {
@@ -16,6 +20,9 @@ impl Decoder {
             let (mut before, mut after) = (None, None);
             while !fields.0.is_empty() {
                 match fields.u8()? {
+                    kind if after.is_some() || (before.is_some() && kind != b'N') => {
+                        return Err(Error::unexpected("a change with a row too many"));
+                    }
                     b'N' => after = Some(self.tuple(fields, table, |_| true)?),
                     // The rest of a key's tuple is sent as nulls, and so is that of a partition with a narrower identity.
                     b'K' => {
@@ -53,7 +60,7 @@ impl Decoder {
         let row = self.batch.begin_row();
         for column in 0..table.columns.len() {
             let cell = match fields.u8()? {
-                b't' => fields.counted()?.map_or(Cell::Null, Cell::Value),
+                b't' => Cell::Value(fields.counted()?.ok_or_else(|| Error::unexpected("a value without a length"))?),
                 b'n' if null_is_real(column) => Cell::Null,
                 b'n' | b'u' => Cell::Absent,
                 _ => return Err(Error::unexpected("an unknown kind of value")),
@@ -78,14 +85,12 @@ impl Decoder {
 
     pub(super) fn message(&mut self, fields: &mut Fields) -> Result<(), Error> {
         let (transactional, end, prefix) = (fields.u8()? & 1 == 1, fields.u64()?, fields.text()?);
+        let bytes = fields.counted()?.filter(|bytes| bytes.len() <= MAX_CONTENT_BYTES);
+        let Some(bytes) = bytes.filter(|_| transactional == (self.within != Within::Nothing)) else {
+            return Err(Error::unexpected("an application's message that is out of place or too long"));
+        };
         let mut content = b"\\x".to_vec();
-        content.extend(
-            fields
-                .counted()?
-                .unwrap_or_default()
-                .iter()
-                .flat_map(|byte| [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[digit as usize])),
-        );
+        write_hex(&mut content, bytes);
         // Its LSN is where it ends, which is also where the next change may start.
         let offset = end.saturating_sub(1);
         if !transactional {
