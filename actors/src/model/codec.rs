@@ -89,13 +89,13 @@ fn happens_in(operation: Operation, kind: TableKind) -> bool {
 
 /// Formats read the key's columns by their place, and those of some side streams.
 fn has_its_columns(table: &Table) -> bool {
-    let least = match table.kind {
-        TableKind::Messages => Table::messages().columns.len(),
-        TableKind::Transactions => Table::transactions().columns.len(),
-        TableKind::Statements => Table::statements().columns.len(),
-        _ => 0,
-    };
-    table.columns.len() >= least && table.key.iter().all(|&column| column < table.columns.len())
+    let is_like = |stream: Table| table.columns.len() == stream.columns.len() && table.key == stream.key;
+    match table.kind {
+        TableKind::Messages => is_like(Table::messages()),
+        TableKind::Transactions => is_like(Table::transactions()),
+        TableKind::Statements => is_like(Table::statements()),
+        _ => table.key.iter().all(|&column| column < table.columns.len()),
+    }
 }
 
 fn get_transaction(input: &mut &[u8]) -> Option<Transaction> {
@@ -214,6 +214,21 @@ mod tests {
         assert_eq!([0, 1, 2].map(|c| before.cell(c)), [Cell::Value(b"a"), Cell::Null, Cell::Absent]);
         assert_eq!([0, 1, 2].map(|c| after.cell(c)), [Cell::Value(b"b"), Cell::Value(b"large"), Cell::Value(b"")]);
         assert_eq!(after.fetched_columns().collect::<Vec<_>>(), [1]);
+    }
+
+    #[test]
+    fn what_no_encoder_could_take_is_refused() {
+        let is_read = |table: Table, operation| {
+            let (mut batch, mut bytes) = (sample(), Vec::new());
+            (batch.tables[0], batch.changes[0].operation) = (table.into(), operation);
+            batch.write_to(&mut bytes);
+            Batch::read_from(&bytes).is_some()
+        };
+        assert!(is_read(Table::messages(), Operation::Message));
+        assert!(!is_read(Table::messages(), Operation::Gap));
+        assert!(!is_read(Table { kind: TableKind::Rows, ..Table::messages() }, Operation::Message));
+        assert!(!is_read(Table { key: vec![2], ..Table::messages() }, Operation::Message));
+        assert!(!is_read(Table { kind: TableKind::Statements, ..Table::messages() }, Operation::SchemaChange));
     }
 
     #[test]
