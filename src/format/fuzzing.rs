@@ -90,9 +90,11 @@ static TABLES: LazyLock<Vec<(Arc<Table>, &str)>> = LazyLock::new(|| {
     all.map(|(sql_type, value_type, cell)| (table(Column::new("v", sql_type, value_type)), cell)).collect()
 });
 
+type WithSchemas = (Compiled, Vec<Schema>);
+
 thread_local! {
     /// By table, for each format. An encoder also meets what its earlier cells have left in it.
-    static COMPILED: RefCell<HashMap<usize, Vec<(Compiled, Vec<Schema>)>>> = RefCell::default();
+    static COMPILED: RefCell<HashMap<usize, Vec<WithSchemas>>> = RefCell::default();
 }
 
 pub fn samples() -> Vec<Vec<u8>> {

@@ -1,5 +1,7 @@
 //! Statements, as the binlog's reader follows them.
 
+use wakeline_actors::model::TableName;
+
 use super::events::{feed, query};
 use crate::fuzzing::{join, split, texts};
 use crate::source::mysql::binlog::kind;
@@ -26,7 +28,7 @@ pub fn follow(input: &[u8]) -> bool {
 }
 
 pub fn compare_columns(definition: &Definition) {
-    let table = definition.table(&wakeline_actors::model::TableName::new("shop", "t"));
+    let table = definition.table(&TableName::new("shop", "t"));
     for pair in table.columns.windows(2) {
         widens(&pair[0], &pair[1]);
     }

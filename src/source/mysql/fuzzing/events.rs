@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use super::values::{document, edits};
 use super::{counted, sized};
-use crate::format::fuzzing::keys_and_values;
+use crate::format::fuzzing::{encode, keys_and_values};
 use crate::format::native::Native;
 use crate::fuzzing::{assert_json, join, split};
 use crate::source::mysql::binlog::{Event, File, Payload, kind};
@@ -25,7 +25,7 @@ pub fn read(input: &[u8]) -> bool {
     assert_eq!(stored.gtids.encoded(), interpreter.mark.gtids.encoded());
     let (batches, has_gap) = interpreter.into_batches();
     for event in batches.iter().flat_map(|batch| batch.events()) {
-        let out = crate::format::fuzzing::encode(&Native::new(false), event).expect("cells in their types' forms");
+        let out = encode(&Native::new(false), event).expect("cells in their types' forms");
         keys_and_values(&out).for_each(assert_json);
     }
     is_whole && !has_gap && batches.iter().any(|batch| !batch.is_empty())

@@ -164,9 +164,9 @@ fn write_opaque(out: &mut Vec<u8>, sql_type: u8, bytes: &[u8]) -> Result<(), Gar
 }
 
 /// Of a document as the server prints it.
-pub fn write_without_spaces(out: &mut Vec<u8>, text: &[u8]) {
+pub fn write_without_spaces(out: &mut Vec<u8>, text: &str) {
     let (mut in_string, mut is_escaped) = (false, false);
-    out.extend(text.iter().copied().filter(|&byte| {
+    out.extend(text.bytes().filter(|&byte| {
         in_string ^= byte == b'"' && !is_escaped;
         is_escaped = byte == b'\\' && !is_escaped;
         in_string || byte != b' '

@@ -44,7 +44,7 @@ impl Decoder {
                 out.extend_from_slice(if digits == 0 { text } else { without_trailing_zeros(text) });
                 out.extend_from_slice(b"+00");
             }
-            Kind::Json => json::write_without_spaces(out, text),
+            Kind::Json => json::write_without_spaces(out, str::from_utf8(text).map_err(|_| Garbled)?),
             Kind::Geometry(_) if text.is_empty() => return Ok(false),
             Kind::Geometry(_) => write_geometry(out, text)?,
             Kind::Vector => write_vector(out, text)?,
