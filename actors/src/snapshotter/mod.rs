@@ -2,8 +2,11 @@
 //! the result is right. Each job is a task that tries until it has succeeded.
 
 mod chunks;
+mod cohort;
 mod job;
+mod removal;
 mod run;
+mod scan;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,7 +15,10 @@ use parking_lot::Mutex;
 use tokio::sync::{RwLock, Semaphore};
 use tokio::time::Instant;
 
+pub(crate) use cohort::Member;
 pub(crate) use job::Job;
+pub(crate) use removal::Removal;
+pub use scan::scan;
 
 use self::run::{FirstSeam, Run};
 use crate::Fault;
@@ -27,6 +33,8 @@ const TABLES_AT_ONCE: usize = 8;
 pub(crate) enum Message {
     /// Answers once the jobs show in the source's figures.
     Start(Vec<Addressed<Job>>, Reply<()>),
+    /// Answers once the deletes have entered the stream.
+    Remove(Removal, Reply<Result<(), Fault>>),
     /// Starts no more chunks, and answers once those under way have entered the stream.
     Drain(Reply<()>),
 }
@@ -42,6 +50,7 @@ struct Desk {
     /// When the rate limit allows the next chunk.
     next_read: Mutex<Instant>,
     draining: AtomicBool,
+    cohort: Arc<cohort::Cohort>,
 }
 
 pub(crate) struct Snapshotter {
@@ -56,6 +65,7 @@ impl Snapshotter {
             turn: Arc::default(),
             next_read: Mutex::new(Instant::now()),
             draining: AtomicBool::new(false),
+            cohort: Arc::default(),
             chain,
         });
         let first_seam = seam.map(|seam| {
@@ -79,6 +89,13 @@ impl Role for Snapshotter {
             Message::Start(jobs, reply) => {
                 jobs.into_iter().for_each(|job| Run::start(self.desk.clone(), job, None));
                 let _ = reply.send(());
+            }
+            Message::Remove(removal, reply) => {
+                let desk = self.desk.clone();
+                self.desk.chain.snapshotter.spawn(async move {
+                    let _ = reply.send(removal.carry_out(&desk).await);
+                    Ok(())
+                });
             }
             Message::Drain(reply) => {
                 self.desk.draining.store(true, Relaxed);
