@@ -7,6 +7,9 @@ pub mod cli;
 pub mod cluster;
 pub mod config;
 pub mod format;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 #[cfg(test)]
 mod generated;
 pub mod http;
