@@ -4,7 +4,7 @@ RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 # With --workspace every target asks the dependencies for the same features, so they are compiled once.
 BUILD := scripts/cargo build --release --locked --workspace
 
-.PHONY: build test lint docs demo bench package toolchain
+.PHONY: build test lint docs demo bench chaos package toolchain
 .NOTPARALLEL:
 
 build: toolchain
@@ -35,6 +35,12 @@ bench: build
 	tests/services/install.sh
 	$(BUILD) --bin side-by-side
 	$(RELEASE)/side-by-side $(ARGS)
+
+# make chaos ARGS=--help lists the faults and options.
+chaos: build
+	tests/services/install.sh postgres mariadb mysql kafka
+	$(BUILD) --bin chaos
+	$(RELEASE)/chaos $(ARGS)
 
 toolchain:
 	@scripts/toolchain

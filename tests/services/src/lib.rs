@@ -6,6 +6,7 @@
 pub mod amp;
 mod certificates;
 mod debezium;
+mod family;
 mod feldera;
 mod http;
 mod installed;
@@ -28,7 +29,7 @@ pub use certificates::Certificates;
 pub use debezium::{Debezium, DebeziumBuilder};
 pub use feldera::MockFeldera;
 pub use http::{HttpRequest, HttpResponse, HttpServer};
-pub use kafka::{Kafka, KafkaBuilder, Record};
+pub use kafka::{Kafka, KafkaBuilder, KafkaCluster, Record};
 pub use nats::{Nats, NatsMessage};
 pub use port::free_port;
 pub use proxy::Proxy;

@@ -95,6 +95,10 @@ impl Mysql {
         self.sandbox.stop(signal, PATIENCE);
     }
 
+    pub fn sandbox(&self) -> &Sandbox {
+        &self.sandbox
+    }
+
     pub fn port(&self) -> u16 {
         self.port
     }

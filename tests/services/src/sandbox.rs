@@ -6,7 +6,8 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::poll_until;
+use crate::wait::PATIENCE;
+use crate::{family, poll_until};
 
 /// Reads the running process's id (or an empty line) until its input closes, then ends that process with signal `$2`
 /// and removes folder `$1`. The input closes however the owner ends, even by SIGKILL or with the sandbox in a static.
@@ -104,6 +105,31 @@ impl Sandbox {
     pub fn signal(&self, signal: i32) {
         // SAFETY: kill touches no memory, and the id is that of a child that has not been reaped.
         unsafe { libc::kill(self.running_pid() as libc::pid_t, signal) };
+    }
+
+    /// Returns once the process and its children stand still. They keep their connections, until [`Self::thaw`].
+    #[track_caller]
+    pub fn freeze(&self) {
+        self.signal(libc::SIGSTOP);
+        // Only then is the list of its children final.
+        let pid = self.running_pid();
+        self.wait_until("it stands still", PATIENCE, || family::stands_still(pid).then_some(()));
+        family::signal_children(pid, libc::SIGSTOP);
+    }
+
+    #[track_caller]
+    pub fn thaw(&self) {
+        family::signal_children(self.running_pid(), libc::SIGCONT);
+        self.signal(libc::SIGCONT);
+    }
+
+    /// Ends the process and its children in one instant, so that none can react to another's end.
+    #[track_caller]
+    pub fn kill(&self) {
+        self.freeze();
+        let children = family::signal_children(self.running_pid(), libc::SIGKILL);
+        self.wait_until("its children have ended", PATIENCE, || children.iter().all(family::has_ended).then_some(()));
+        self.stop(libc::SIGKILL, PATIENCE);
     }
 
     /// `None` if the process still runs after `timeout`.

@@ -57,8 +57,17 @@ impl KafkaBuilder {
     }
 
     pub fn start(self) -> Kafka {
+        let kafka = self.format(format!("127.0.0.1:{}", free_port()));
+        kafka.start_again();
+        if kafka.secure_brokers.is_some() {
+            kafka.grant_to_writer(&["Describe", "Write"], "granted.");
+        }
+        kafka
+    }
+
+    /// Makes the node's files, and does not start it.
+    pub(super) fn format(self, brokers: String) -> Kafka {
         let sandbox = Sandbox::new("kafka");
-        let brokers = format!("127.0.0.1:{}", free_port());
         let controller = format!("127.0.0.1:{}", free_port());
         let mut listeners = format!("PLAINTEXT://{brokers},CONTROLLER://{controller}");
         let mut properties = Properties::default();
@@ -89,12 +98,7 @@ impl KafkaBuilder {
         run(&mut format);
 
         let jvm_options = self.jvm_options.unwrap_or(java::QUICK_START.to_owned());
-        let kafka = Kafka { brokers, secure_brokers, config_file, jvm_options, idle: Default::default(), sandbox };
-        kafka.start_again();
-        if kafka.secure_brokers.is_some() {
-            kafka.grant_to_writer(&["Describe", "Write"], "granted.");
-        }
-        kafka
+        Kafka { brokers, secure_brokers, config_file, jvm_options, idle: Default::default(), sandbox }
     }
 }
 

@@ -1,4 +1,5 @@
 mod builder;
+mod cluster;
 mod records;
 mod topics;
 
@@ -13,13 +14,14 @@ use rdkafka::ClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 pub use self::builder::KafkaBuilder;
+pub use self::cluster::KafkaCluster;
 pub use self::records::Record;
 use crate::wait::PATIENCE;
 use crate::{Sandbox, installed, java, poll_until};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A throwaway Apache Kafka cluster of one KRaft node, which creates no topic by itself.
+/// A throwaway Apache Kafka node with KRaft, alone or in a [`KafkaCluster`]. It creates no topic by itself.
 pub struct Kafka {
     brokers: String,
     secure_brokers: Option<String>,
@@ -97,18 +99,23 @@ impl Kafka {
         self.sandbox.signal(libc::SIGCONT);
     }
 
-    /// A new consumer, to be assigned partitions. It commits no offsets and reports the end of a partition.
     pub fn consumer(&self) -> BaseConsumer {
-        self.client_config()
+        self.consumer_config().create().expect("cannot create a Kafka consumer")
+    }
+
+    /// For a consumer that is assigned partitions. It commits no offsets and reports the end of a partition.
+    pub fn consumer_config(&self) -> ClientConfig {
+        let mut config = self.client_config();
+        config
             .set("group.id", "wakeline-services")
             .set("enable.auto.commit", "false")
+            .set("isolation.level", "read_committed")
             .set("enable.partition.eof", "true")
             .set("auto.offset.reset", "earliest")
             .set("fetch.wait.max.ms", "10")
             .set("fetch.queue.backoff.ms", "5")
-            .set("fetch.error.backoff.ms", "20")
-            .create()
-            .expect("cannot create a Kafka consumer")
+            .set("fetch.error.backoff.ms", "20");
+        config
     }
 
     fn client_config(&self) -> ClientConfig {

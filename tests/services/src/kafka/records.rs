@@ -20,6 +20,7 @@ use crate::wait::PATIENCE;
 pub struct Record {
     pub partition: i32,
     pub offset: i64,
+    pub timestamp_ms: Option<i64>,
     pub key: Option<Vec<u8>>,
     /// `None` for a tombstone.
     pub value: Option<Vec<u8>>,
@@ -36,6 +37,7 @@ impl Record {
         Self {
             partition: message.partition(),
             offset: message.offset(),
+            timestamp_ms: message.timestamp().to_millis(),
             key: message.key().map(Vec::from),
             value: message.payload().map(Vec::from),
             headers: headers.map(|header| (header.key.to_owned(), header.value.unwrap_or_default().into())).collect(),

@@ -16,9 +16,11 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::{Kafka, REQUEST_TIMEOUT};
 use crate::wait::PATIENCE;
 
+const BROKERS_DEFAULT: i32 = -1;
+
 impl Kafka {
     pub fn create_topic(&self, topic: &str, partitions: usize, config: &[(&str, &str)]) {
-        let mut new_topic = NewTopic::new(topic, partitions as i32, TopicReplication::Fixed(1));
+        let mut new_topic = NewTopic::new(topic, partitions as i32, TopicReplication::Fixed(BROKERS_DEFAULT));
         new_topic.config.extend(config);
         self.answer(&format!("create {topic}"), self.admin().create_topics([&new_topic], &AdminOptions::new()));
         self.wait_for_partitions(topic, partitions);

@@ -30,6 +30,10 @@ impl Postgres {
         PostgresBuilder::default()
     }
 
+    pub fn sandbox(&self) -> &Sandbox {
+        &self.sandbox
+    }
+
     pub fn port(&self) -> u16 {
         self.port
     }
@@ -177,7 +181,8 @@ impl Postgres {
         account::hand_over(&path);
     }
 
-    fn connect(&self, database: &str) -> Result<Client, postgres::Error> {
+    /// Like [`Self::client`], for a server that may be down.
+    pub fn connect(&self, database: &str) -> Result<Client, postgres::Error> {
         let mut config = Client::configure();
         config.host_path(self.socket_dir()).port(self.port).user(Self::USER).password(Self::PASSWORD);
         config.dbname(database).connect(NoTls)
