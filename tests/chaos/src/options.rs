@@ -38,6 +38,9 @@ pub struct Options {
     /// The second database [default: gtids, or mariadb where MySQL is not installed]
     #[arg(long)]
     pub(crate) mysql: Option<MysqlSetup>,
+    /// A librdkafka property for every sink; may be repeated
+    #[arg(long = "property", value_name = "KEY=VALUE", value_parser = key_and_value)]
+    pub(crate) properties: Vec<(String, String)>,
     /// The binary [default: the one beside this program]
     #[arg(long)]
     wakeline: Option<PathBuf>,
@@ -86,6 +89,10 @@ impl Options {
         path.canonicalize()
             .unwrap_or_else(|error| refuse(&format!("{}: {error}. Name the binary with --wakeline", path.display())))
     }
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("it has no =")
 }
 
 fn refuse(problem: &str) -> ! {

@@ -1,18 +1,28 @@
 //! wakeline's config, with short waits so that it recovers between faults.
 
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
 use super::{PARTITIONS, Rig, SOURCES};
-use crate::options::name_of;
+use crate::options::{Options, name_of};
+
+const PROPERTIES: [(&str, &str); 2] =
+    [("reconnect.backoff.max.ms", "500"), ("topic.metadata.refresh.interval.ms", "2000")];
 
 pub struct Config {
     is_cluster: bool,
+    properties: BTreeMap<String, String>,
     /// By source. A change restarts that source.
     pub snapshot_threads: [u32; SOURCES.len()],
     pub shutdown_timeout_s: u64,
 }
 
 impl Config {
-    pub fn new(is_cluster: bool) -> Self {
-        Self { is_cluster, snapshot_threads: [1; SOURCES.len()], shutdown_timeout_s: 3 }
+    pub fn new(options: &Options) -> Self {
+        let usual = PROPERTIES.into_iter().map(|(key, value)| (key.into(), value.into()));
+        let properties = usual.chain(options.properties.clone()).collect();
+        Self { is_cluster: options.cluster, properties, snapshot_threads: [1; SOURCES.len()], shutdown_timeout_s: 3 }
     }
 
     pub fn text(&self, rig: &Rig) -> String {
@@ -48,12 +58,15 @@ impl Config {
                  brokers = '{}'
                  topic_prefix = '{name}'
                  partitions = {PARTITIONS}
-                 replication_factor = 3
-                 properties = {{ 'reconnect.backoff.max.ms' = '500', 'topic.metadata.refresh.interval.ms' = '2000' }}\n",
+                 replication_factor = 3\n",
                 stream.source.name,
                 name_of(&stream.delivery),
                 rig.kafka.proxied_brokers(),
                 name = stream.name(),
+            );
+            // A string in JSON is one in TOML too.
+            text.extend(
+                self.properties.iter().map(|(key, value)| format!("properties.{} = {}\n", json!(key), json!(value))),
             );
         }
         text

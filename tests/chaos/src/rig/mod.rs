@@ -70,7 +70,7 @@ impl Rig {
         for topic in streams.iter().flat_map(|stream| tables::ALL.map(|table| stream.topic(table))) {
             kafka.nodes[0].create_topic(&topic, PARTITIONS, &[]);
         }
-        let rig = Self { nodes, kafka, banks, streams, config: Mutex::new(Config::new(options.cluster)) };
+        let rig = Self { nodes, kafka, banks, streams, config: Mutex::new(Config::new(options)) };
         rig.configure(|_| {});
         rig
     }
