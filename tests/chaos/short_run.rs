@@ -6,7 +6,9 @@ use wakeline_chaos::Options;
 #[test]
 fn one_fault_of_each_kind_breaks_no_promise() {
     let binary = env!("CARGO_BIN_EXE_wakeline");
-    let options = Options::parse_from(["chaos", "--wakeline", binary, "--seed", "1", "--each-once", "--rate", "25"]);
+    // With more in flight, a broker can append a killed process's queued request after its successor's records.
+    let arguments = "chaos --seed 1 --each-once --rate 25 --property max.in.flight=1 --wakeline";
+    let options = Options::parse_from(arguments.split(' ').chain([binary]));
     let report = wakeline_chaos::run(&options);
     assert!(report.has_passed(), "{report}");
     println!("{report}");

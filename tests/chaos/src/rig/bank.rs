@@ -61,7 +61,7 @@ impl Bank {
         let usual = if Flavor::Mysql.is_installed() { MysqlSetup::Gtids } else { MysqlSetup::Mariadb };
         let (flavor, name, gtids) = match setup.unwrap_or(usual) {
             MysqlSetup::Gtids => (Flavor::Mysql, "MySQL", "--gtid-mode=ON --enforce-gtid-consistency=ON"),
-            MysqlSetup::NoGtids => (Flavor::Mysql, "MySQL without GTIDs", ""),
+            MysqlSetup::NoGtids => (Flavor::Mysql, "MySQL", ""),
             MysqlSetup::Mariadb => (Flavor::Mariadb, "MariaDB", ""),
         };
         // A kill can tear a page. Gap locks would make the tellers deadlock.
@@ -70,7 +70,8 @@ impl Bank {
         let server = Mysql::start(flavor, &format!("{options} {gtids}"));
         server.run(&format!("CREATE DATABASE {DATABASE}"));
         let ([major, minor], port) = (server.version(), server.port());
-        Self::open(SOURCES[1], format!("{name} {major}.{minor}"), port, Server::Mysql(server), &tables::setup())
+        let description = format!("{name} {major}.{minor}{}", if gtids.is_empty() { "" } else { " with GTIDs" });
+        Self::open(SOURCES[1], description, port, Server::Mysql(server), &tables::setup())
     }
 
     fn open(source: Source, description: String, port: u16, server: Server, setup: &str) -> Self {
