@@ -8,11 +8,13 @@ use wakeline_actors::model::Table;
 use wakeline_actors::source::{LogGauge, Source};
 
 use super::catalog::{Description, Inventory};
-use super::memo::Memo;
+use super::memo::{Memo, TableMemo};
 use super::slot::{self, Slot};
+use super::survey::Database;
+use super::tables::TableReads;
 use super::wire::{Connection, Pool, code, quote_name};
 use super::{Postgres, Settings, capture, check};
-use crate::source::{Claim, Finding, Upstream};
+use crate::source::{Claim, Finding, Readable, Upstream};
 
 #[async_trait(?Send)]
 impl Upstream for Settings {
@@ -63,6 +65,16 @@ impl Upstream for Settings {
         Ok(tables)
     }
 
+    async fn read_tables(&self) -> Result<Option<Readable>, Fault> {
+        let pool = Pool::open(&self.conninfo).await?;
+        let inventory = Inventory::load(&mut *pool.get().await?, &self.publication).await?;
+        let (capture, mut memo) = (capture::plan(self, &inventory), Memo::default());
+        memo.tables.extend(capture.usable().map(|table| (table.oid, TableMemo::named(table.name()))));
+        let refused = capture.refused.iter().map(|refusal| (refusal.table.clone(), Some(refusal.describe())));
+        let wanted = capture.usable().map(|table| (table.name(), None)).chain(refused).collect();
+        Ok(Some(Readable { tables: Arc::new(TableReads(Database::new(Arc::new(self.clone()), pool, memo))), wanted }))
+    }
+
     fn for_tail(&self, tailing: crate::source::Tailing) -> Option<Arc<dyn Upstream>> {
         Some(Arc::new(self.tailed(tailing)))
     }
@@ -98,7 +110,7 @@ impl Settings {
 
     /// Whether the slot exists, and a publication of ours: one that someone else made stays.
     async fn find_leftovers(&self, connection: &mut Connection) -> Result<(bool, bool), Fault> {
-        let has_slot = Slot::find_idle(connection, &self.slot, 0).await?.is_some();
+        let has_slot = Slot::find_idle(connection, &self.slot, |_| false).await?.is_some();
         let inventory = Inventory::load(connection, &self.publication).await?;
         Ok((has_slot, inventory.publication.is_some() && self.manages(&inventory)))
     }
