@@ -3,6 +3,7 @@
 pub mod admin;
 #[cfg(feature = "amp")]
 pub mod amp;
+pub mod check;
 pub mod cli;
 pub mod cluster;
 pub mod config;
@@ -12,6 +13,7 @@ mod generated;
 pub mod http;
 pub mod import;
 pub mod logging;
+mod origin;
 pub mod pattern;
 pub mod registry;
 pub mod secret_command;
@@ -19,3 +21,5 @@ pub mod service;
 pub mod shaping;
 pub mod sink;
 pub mod source;
+mod terminal;
+mod wording;

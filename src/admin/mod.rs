@@ -2,7 +2,7 @@
 
 mod commands;
 mod endpoints;
-pub mod guard;
+mod guard;
 pub mod prometheus;
 pub mod requests;
 mod schemas;

@@ -5,11 +5,11 @@ use std::path::Path;
 use wakeline_actors::Fault;
 
 use super::{Failure, terminal};
-use crate::config::{Config, RegistryConfig, check_writable};
+use crate::check::{Finding, Severity, writable};
+use crate::config::{Config, RegistryConfig};
 use crate::registry::{builtin, external};
 use crate::sink::blocking;
 use crate::sink::kafka::topics::IfAbsent;
-use crate::source::{Finding, Severity};
 
 pub async fn check(config: &Config, offline: bool) -> Result<(), Failure> {
     let mut errors = show("config", &[Severity::Ok.finding("is valid")]);
@@ -53,7 +53,7 @@ pub async fn check(config: &Config, offline: bool) -> Result<(), Failure> {
 }
 
 fn check_state(folder: &Path) -> Result<(), Fault> {
-    check_writable(folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder)).map_err(|error| {
+    writable(folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder)).map_err(|error| {
         Fault::definite(format!(
             "cannot write to {}: {error}. Point `state_dir` at a writable folder",
             folder.display()

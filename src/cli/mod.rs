@@ -10,7 +10,6 @@ mod run;
 mod schema;
 mod status;
 mod tail;
-pub(crate) mod terminal;
 
 use std::path::PathBuf;
 
@@ -19,7 +18,9 @@ use wakeline_actors::Fault;
 
 use self::client::Client;
 use crate::admin::requests;
-use crate::config::{Config, LogFormat};
+use crate::config::Config;
+use crate::logging::LogFormat;
+use crate::terminal;
 
 /// Delivers every committed change of a database, in order, to Kafka, NATS, Feldera, a webhook, a file or stdout.
 #[derive(Parser)]

@@ -35,13 +35,13 @@ use wakeline_actors::{StoreLimits, SupervisionSpec};
 
 pub use admin::{AdminConfig, DEFAULT_ADMIN};
 pub use changes::Changes;
-pub use keys::{LogFormat, LogLevel};
-pub use parse::{escape, nearest};
+pub use parse::escape;
 pub use registry::RegistryConfig;
 pub use sinks::{Destination, SinkConfig};
 pub use sources::SourceConfig;
 
 use self::parse::{Environment, Mistake};
+use crate::logging::{LogFormat, LogLevel};
 
 const TOPIC_RULE: &str = "a topic's name has up to 249 of the letters a to z, digits, ., _ and -";
 const MIB: u64 = 1 << 20;
@@ -181,9 +181,4 @@ fn check_name(name: &Spanned<String>) -> Result<(), Mistake> {
         return Ok(());
     }
     Err(Mistake::at(name, "a source's, sink's or cluster's name has up to 50 of the letters a to z, digits, _ and -"))
-}
-
-/// Whether this process may create files in the folder.
-pub fn check_writable(folder: &Path) -> std::io::Result<()> {
-    Ok(rustix::fs::access(folder.join("."), rustix::fs::Access::WRITE_OK)?)
 }

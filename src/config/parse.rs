@@ -10,6 +10,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::keys::File;
+use crate::wording::nearest;
 
 /// A fault in the config, and where it is.
 #[derive(Debug)]
@@ -110,11 +111,4 @@ fn reword(message: &str) -> String {
     } else {
         message.to_owned()
     }
-}
-
-/// The candidate that `word` looks like a slip for.
-pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word = word.to_lowercase();
-    let scored = candidates.into_iter().map(|candidate| (strsim::jaro_winkler(&word, candidate), candidate));
-    scored.filter(|(score, _)| *score > 0.82).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, candidate)| candidate)
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use toml::Value;
 
-use crate::cli::terminal::printable;
+use crate::terminal::printable;
 
 #[derive(Default)]
 pub struct Document(String);

@@ -5,6 +5,7 @@ pub mod otlp;
 use std::io::{self, Write};
 
 use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 use tracing::subscriber::Interest;
 use tracing::{Level, Metadata};
@@ -14,8 +15,25 @@ use tracing_subscriber::layer::{Filter, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 use wakeline_actors::status::DELIVERIES;
 
-use crate::cli::terminal;
-use crate::config::{LogFormat, LogLevel};
+use crate::terminal;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LogLevel {
+    #[default]
+    Info,
+    Error,
+    Warn,
+    Debug,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
 
 static SETTINGS: RwLock<(Level, LogFormat)> = RwLock::new((Level::INFO, LogFormat::Text));
 

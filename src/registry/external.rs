@@ -14,8 +14,8 @@ use wakeline_actors::Fault;
 use wakeline_actors::format::{Registrar, Undeliverable, WireSchema};
 
 use super::{CONTENT_TYPE, MAX_BODY_BYTES, MAX_ID, NOT_PERMITTED};
-use crate::admin::guard::names_loopback;
-use crate::source::{Finding, Severity};
+use crate::check::{Finding, Severity};
+use crate::origin::names_loopback;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const REQUESTS_AT_ONCE: usize = 4;

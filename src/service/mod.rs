@@ -22,7 +22,8 @@ pub use reload::caveat;
 use self::claims::{Claims, LeftBehind};
 use self::registry::Registry;
 use crate::cluster::Cluster;
-use crate::config::{Config, LogFormat, SourceConfig};
+use crate::config::{Config, SourceConfig};
+use crate::logging::LogFormat;
 
 const IDLE_GAUGE_INTERVAL: Duration = Duration::from_secs(5);
 

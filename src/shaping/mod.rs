@@ -15,8 +15,8 @@ use wakeline_actors::shaping::Shaping;
 pub use disguise::{Disguise, Hash, HashMethod};
 pub use encoder::Shaped;
 
+use crate::check::{Finding, Severity};
 use crate::pattern::{Lists, Pattern, Rules};
-use crate::source::{Finding, Severity};
 
 pub struct Shapes {
     /// On `schema.table.column`, like the next two.

@@ -11,10 +11,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use wakeline_actors::Fault;
-use wakeline_actors::model::{Table, TableName};
+use wakeline_actors::model::Table;
 use wakeline_actors::source::{LogGauge, Source};
 
 pub use selection::TableSelection;
+
+use crate::check::{Finding, TableKey};
 
 /// Known also to a build without Amp, which then says so.
 pub fn is_amp(url: &str) -> bool {
@@ -88,22 +90,6 @@ pub trait Upstream: Send + Sync {
     }
 }
 
-#[derive(Clone)]
-pub struct TableKey {
-    pub name: TableName,
-    /// Empty for a keyless table.
-    pub columns: Vec<String>,
-    /// Whether updates and deletes carry the whole old row.
-    pub whole_before: bool,
-}
-
-impl TableKey {
-    pub fn of(table: &Table) -> Self {
-        let columns = table.key.iter().map(|&column| table.columns[column].name.clone()).collect();
-        Self { name: table.name.clone(), columns, whole_before: table.whole_before }
-    }
-}
-
 /// What the command line of `wakeline tail` says beyond a source's keys.
 #[derive(Clone)]
 pub struct Tailing {
@@ -120,34 +106,4 @@ pub struct Claim {
     pub place: String,
     /// If it makes the server keep its log while nobody reads it: the statement that removes it.
     pub removal: Option<String>,
-}
-
-/// What `check` found out, and the exact statement or setting that mends it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Finding {
-    pub severity: Severity,
-    pub text: String,
-}
-
-impl Finding {
-    pub fn usable(place: impl std::fmt::Display, outcome: Result<(), Fault>) -> Self {
-        match outcome {
-            Ok(()) => Severity::Ok.finding(format!("{place} can be used")),
-            Err(fault) => Severity::Error.finding(fault.message),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Severity {
-    Ok,
-    Note,
-    Warning,
-    Error,
-}
-
-impl Severity {
-    pub fn finding(self, text: impl Into<String>) -> Finding {
-        Finding { severity: self, text: text.into() }
-    }
 }

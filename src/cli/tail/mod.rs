@@ -21,10 +21,11 @@ use self::scratch::Scratch;
 use self::watch::Watch;
 use super::run::StopSignals;
 use super::{Failure, terminal};
+use crate::check::Severity;
 use crate::config::{Config, SourceConfig};
 use crate::format::layout::Silent;
 use crate::sink::stdout;
-use crate::source::{Severity, Tailing};
+use crate::source::Tailing;
 
 /// How long a signal waits for the present transaction to end.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(5);

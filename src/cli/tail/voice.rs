@@ -10,8 +10,8 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use super::flags::SOURCE;
-use crate::cli::terminal;
 use crate::sink::stdout;
+use crate::terminal;
 
 const FLAGS: [(&str, &str); 27] = [
     ("the source's `url`", "--connection"),

@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::values::{Choice, Lag, Secret, Size, Time};
+use crate::logging::{LogFormat, LogLevel};
 
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(documented::DocumentedFieldsOpt))]
@@ -164,9 +165,4 @@ pub struct Backpressure {
     /// The lag past which health is `DEGRADED`.
     /// Default: a tenth of `pause_at`
     pub warn_at: Option<Spanned<Lag>>,
-}
-
-choices! {
-    LogLevel { Info, Error, Warn, Debug }
-    LogFormat { Text, Json }
 }

@@ -3,6 +3,7 @@
 use wakeline_actors::format::Format;
 
 use super::{Destination, SinkConfig, transforms};
+use crate::check::{Finding, Severity, TableKey};
 use crate::config::keys::sink::{FormatName, Sink, SinkKind};
 use crate::config::parse::Mistake;
 use crate::config::{SourceConfig, value};
@@ -12,7 +13,6 @@ use crate::format::feldera::{Feldera, Values};
 use crate::format::layout::Layout;
 use crate::format::native::Native;
 use crate::format::pgoutput::{Pgoutput, Style};
-use crate::source::{Finding, Severity, TableKey};
 
 pub enum FormatConfig {
     Native,

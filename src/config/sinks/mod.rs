@@ -21,6 +21,7 @@ use self::formats::FormatConfig;
 use super::keys::sink::{self as keys, Delivery, Encoding, SinkKind};
 use super::parse::Mistake;
 use super::{SourceConfig, TOPIC_RULE, check_name, value};
+use crate::check::{Finding, Severity, TableKey};
 use crate::format::labelled::Labelled;
 use crate::format::layout::Layout;
 use crate::format::topic::{self, Topics};
@@ -28,7 +29,6 @@ use crate::shaping::Shaped;
 use crate::sink;
 use crate::sink::http::Webhook;
 use crate::sink::nats::subject;
-use crate::source::{Finding, Severity, TableKey};
 
 pub enum Destination {
     Kafka(sink::kafka::Settings),

@@ -19,7 +19,7 @@ use wakeline_actors::Fault;
 use super::BuiltIn;
 use super::catalog::{Catalog, Version};
 use super::equivalence::normal_form;
-use crate::admin::guard::is_foreign;
+use crate::origin::is_foreign;
 use crate::registry::{CONTENT_TYPE, MAX_BODY_BYTES, NOT_PERMITTED};
 
 /// How long a request waits for the topic to be read.

@@ -26,8 +26,8 @@ pub use api::serve;
 
 use self::catalog::Catalog;
 use self::keeper::{Keeper, Request};
+use crate::check::{Finding, Severity};
 use crate::sink::kafka::{self, topics::IfAbsent};
-use crate::source::{Finding, Severity};
 
 #[derive(Clone)]
 pub struct Settings {

@@ -23,8 +23,8 @@ use self::program::Program;
 use super::blocking;
 use super::http::Server;
 use super::http::courier::{Batch, Completion, Courier, Endpoint, Setback};
+use crate::check::{Finding, Severity, TableKey};
 use crate::format::layout::Silent;
-use crate::source::{Finding, Severity, TableKey};
 
 #[derive(Clone)]
 pub struct Settings {

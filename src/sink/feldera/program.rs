@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use wakeline_actors::model::{Column, Table, ValueType};
 
-use crate::source::TableKey;
+use crate::check::TableKey;
 
 #[derive(Default, PartialEq)]
 pub struct Program {

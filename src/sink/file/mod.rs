@@ -36,7 +36,7 @@ pub fn check(path: &Path) -> Result<(), Fault> {
     let outcome = if path.exists() {
         OpenOptions::new().append(true).open(path).map(drop)
     } else {
-        crate::config::check_writable(folder)
+        crate::check::writable(folder)
     };
     outcome.map_err(|error| fault(path, error))
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use wakeline_actors::Fault;
 
 use super::{Login, Settings};
-use crate::source::{Finding, Severity};
+use crate::check::{Finding, Severity};
 
 const STREAM_NOT_FOUND: u32 = 10059;
 

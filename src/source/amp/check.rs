@@ -10,7 +10,8 @@ use wakeline_actors::source::Source;
 
 use super::{Amp, Settings, table};
 use crate::amp::RocksStore;
-use crate::source::{Finding, Severity, Upstream};
+use crate::check::{Finding, Severity};
+use crate::source::Upstream;
 
 /// A query that cannot be streamed is refused only once it runs, and one that can may stay silent.
 const TRIAL: Duration = Duration::from_secs(2);

@@ -15,7 +15,7 @@ use super::schema::{Definition, Nature};
 use super::server::Server;
 use super::tables::committing;
 use super::wire::{Connection, Error, Pool, code, quote_name, quote_table};
-use crate::source::{Finding, Severity};
+use crate::check::{Finding, Severity};
 
 const ADVISED_RETENTION_HOURS: f64 = 24.0;
 

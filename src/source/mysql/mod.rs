@@ -31,7 +31,8 @@ pub use wire::Url;
 use self::mark::Files;
 use self::schema::describe::SYSTEM_DATABASES;
 use self::schema::history::is_shadow;
-use super::{Finding, TableSelection, Tailing, Upstream};
+use super::{TableSelection, Tailing, Upstream};
+use crate::check::Finding;
 
 pub struct Settings {
     /// The source's name in the config.

@@ -8,7 +8,7 @@ use super::Settings;
 use super::catalog::{Inventory, Listed, Publication};
 use super::obstacles::{obstacle, set_full_identity};
 use super::wire::{Pool, quote_name, quote_text};
-use crate::source::TableKey;
+use crate::check::TableKey;
 
 pub struct Refusal {
     pub table: TableName,

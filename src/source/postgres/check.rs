@@ -10,7 +10,7 @@ use super::capture::{self, Capture};
 use super::catalog::{Inventory, Listed};
 use super::slot::Slot;
 use super::wire::{Connection, Error, Pool, Provider, quote_name};
-use crate::source::{Finding, Severity};
+use crate::check::{Finding, Severity};
 
 const UNGUARDED_STANDBY: &str = "SELECT NOT pg_is_in_recovery() AND current_setting('synchronized_standby_slots') = ''
     AND EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical')";

@@ -12,7 +12,8 @@ use super::memo::Memo;
 use super::slot::{self, Slot};
 use super::wire::{Connection, Pool, code, quote_name};
 use super::{Postgres, Settings, capture, check};
-use crate::source::{Claim, Finding, Upstream};
+use crate::check::Finding;
+use crate::source::{Claim, Upstream};
 
 #[async_trait(?Send)]
 impl Upstream for Settings {
@@ -50,7 +51,7 @@ impl Upstream for Settings {
         Ok(Some(slot::gauge(&mut connection, &self.slot).await?))
     }
 
-    async fn keys(&self) -> Result<Vec<crate::source::TableKey>, Fault> {
+    async fn keys(&self) -> Result<Vec<crate::check::TableKey>, Fault> {
         capture::keys(self).await
     }
 

@@ -89,7 +89,7 @@ impl Url {
         pairs.retain(|_, value| !value.is_empty());
         if let Some(key) = pairs.keys().find(|key| !PARAMETERS.contains(&key.as_str())) {
             // An unescaped password can spill into a key, so only a near miss is named.
-            let hint = crate::config::nearest(key, PARAMETERS);
+            let hint = crate::wording::nearest(key, PARAMETERS);
             let named = hint.map_or("a parameter is unknown".into(), |hint| format!("did you mean `{hint}`?"));
             return Err(format!("{named} (the parameters are {})", PARAMETERS.join(", ")));
         } else if user.is_empty() {

@@ -82,7 +82,7 @@ impl ConnInfo {
         let pairs = pairs(text)?;
         if let Some(key) = pairs.keys().find(|key| !KEYS.split_whitespace().any(|known| known == *key)) {
             // An unescaped password can spill into a key, so only a near miss is named.
-            let hint = crate::config::nearest(key, KEYS.split_whitespace());
+            let hint = crate::wording::nearest(key, KEYS.split_whitespace());
             let named = hint
                 .map_or("a parameter is unknown".into(), |hint| format!("`{key}` is unknown; did you mean `{hint}`?"));
             return Err(format!("{named} (the parameters are {})", KEYS.replace(' ', ", ")));
