@@ -6,6 +6,7 @@ pub mod mysql;
 pub mod postgres;
 mod selection;
 mod tls;
+mod url;
 
 use std::sync::Arc;
 

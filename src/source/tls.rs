@@ -1,14 +1,21 @@
 //! TLS to a database, as libpq's `sslmode` and certificate parameters describe it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::Pin;
 
 use openssl::pkey::PKey;
 use openssl::ssl::{Ssl, SslContext, SslMethod, SslVerifyMode, SslVersion};
 use openssl::x509::X509VerifyResult;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
 use wakeline_actors::Fault;
+
+use super::url::{Pairs, choice};
+
+/// A connection with or without TLS.
+pub trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for T {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SslMode {
@@ -20,16 +27,34 @@ pub enum SslMode {
     VerifyFull,
 }
 
-pub struct Tls<'a> {
+#[derive(Clone, PartialEq)]
+pub struct Tls {
     pub mode: SslMode,
     /// A file, or `system`.
-    pub root_cert: Option<&'a Path>,
-    pub cert: Option<&'a Path>,
-    pub key: Option<&'a Path>,
-    pub password: Option<&'a str>,
+    pub root_cert: Option<PathBuf>,
+    cert: Option<PathBuf>,
+    key: Option<PathBuf>,
+    password: Option<String>,
 }
 
-impl Tls<'_> {
+impl Tls {
+    /// Paths are taken relative to `base`. Without `sslmode` it is `usual`, unless the system's authorities are named.
+    pub fn parse(pairs: &Pairs, base: &Path, modes: &[(&str, SslMode)], usual: SslMode) -> Result<Self, String> {
+        let path = |key: &str| pairs.get(key).map(|path| base.join(path));
+        let uses_system_roots = pairs.get("sslrootcert").is_some_and(|root| root == "system");
+        Ok(Self {
+            mode: choice(pairs, "sslmode", modes)?.unwrap_or(if uses_system_roots {
+                SslMode::VerifyFull
+            } else {
+                usual
+            }),
+            root_cert: if uses_system_roots { Some("system".into()) } else { path("sslrootcert") },
+            cert: path("sslcert"),
+            key: path("sslkey"),
+            password: pairs.get("sslpassword").cloned(),
+        })
+    }
+
     /// A fault is definite if the settings or the server's certificate are to blame.
     pub async fn handshake(&self, host: &str, tcp: TcpStream) -> Result<SslStream<TcpStream>, Fault> {
         let context = self.context()?;
@@ -68,7 +93,7 @@ impl Tls<'_> {
         builder.set_mode(Writing::ACCEPT_MOVING_WRITE_BUFFER | Writing::ENABLE_PARTIAL_WRITE);
         let verifies = self.mode >= SslMode::VerifyCa || self.root_cert.is_some();
         builder.set_verify(if verifies { SslVerifyMode::PEER } else { SslVerifyMode::NONE });
-        match self.root_cert.filter(|path| *path != Path::new("system")) {
+        match self.root_cert.as_deref().filter(|path| *path != Path::new("system")) {
             Some(path) => builder.set_ca_file(path).map_err(|error| unreadable("sslrootcert", path, error))?,
             // Any public CA signs for anyone, so its word counts only together with the host's name.
             None if verifies && self.mode != SslMode::VerifyFull => {
@@ -79,11 +104,11 @@ impl Tls<'_> {
             None if verifies => builder.set_default_verify_paths().map_err(setup)?,
             None => {}
         }
-        if let Some(cert) = self.cert {
+        if let Some(cert) = self.cert.as_deref() {
             builder.set_certificate_chain_file(cert).map_err(|error| unreadable("sslcert", cert, error))?;
-            let path = self.key.unwrap_or(cert);
+            let path = self.key.as_deref().unwrap_or(cert);
             let pem = std::fs::read(path).map_err(|error| unreadable("sslkey", path, error))?;
-            let key = PKey::private_key_from_pem_passphrase(&pem, self.password.unwrap_or("").as_bytes());
+            let key = PKey::private_key_from_pem_passphrase(&pem, self.password.as_deref().unwrap_or("").as_bytes());
             key.and_then(|key| builder.set_private_key(&key)).map_err(|error| unreadable("sslkey", path, error))?;
         }
         Ok(builder.build())

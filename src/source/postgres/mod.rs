@@ -25,7 +25,6 @@ use wakeline_actors::model::{Column, Operation};
 use wakeline_actors::source::{Resume, Session, Source};
 
 pub use wire::ConnInfo;
-pub(super) use wire::{Socket, choice, url_pairs};
 
 use self::lsn::Lsn;
 use super::{TableSelection, Tailing};

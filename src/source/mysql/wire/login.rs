@@ -10,8 +10,7 @@ use tokio::net::{TcpStream, UnixStream};
 use wakeline_actors::Fault;
 
 use super::{Connection, Error, Fields, Host, Packets, Url, code};
-use crate::source::postgres::Socket;
-use crate::source::tls::SslMode;
+use crate::source::tls::{Socket, SslMode};
 
 const SSL: u32 = 1 << 11;
 /// Long passwords and flags, protocol 4.1, transactions, secure login, plugins, and a packed length on their data.
@@ -75,7 +74,7 @@ async fn log_in(url: &Url, host: &Host, password: &[u8]) -> Result<Connection, E
             tcp.set_nodelay(true)?;
             let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(30));
             SockRef::from(&tcp).set_tcp_keepalive(&keepalive.with_interval(Duration::from_secs(10)))?;
-            let ((challenge, offers_tls), tls) = (greeting(&mut tcp).await?, url.tls());
+            let ((challenge, offers_tls), tls) = (greeting(&mut tcp).await?, &url.tls);
             if offers_tls && tls.mode >= SslMode::Prefer {
                 tcp.write_all(&[&[32, 0, 0, 1], &opening(true)[..]].concat()).await?;
                 let stream = tls.handshake(name, tcp).await.map_err(|fault| match fault.is_transient() {

@@ -18,7 +18,7 @@ pub use packets::{Fields, Garbled, MAX_PACKET_BYTES, Packets};
 pub use pool::{Pool, Pooled};
 pub use url::{Host, Url};
 
-use crate::source::postgres::Socket;
+use crate::source::tls::Socket;
 
 /// Of a short query. Snapshots wait for as long as the connection lives.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(25);

@@ -4,11 +4,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-
 use crate::secret_command::SecretCommand;
-use crate::source::postgres::{choice, url_pairs};
 use crate::source::tls::{SslMode, Tls};
+use crate::source::url::{self, encode, url_pairs};
 
 const PARAMETERS: [&str; 7] =
     ["sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "socket", "connect_timeout"];
@@ -58,11 +56,7 @@ pub struct Url {
     pub connect_timeout: Duration,
     /// The same as text that is safe to write down.
     pub without_secrets: String,
-    ssl_mode: SslMode,
-    ssl_root_cert: Option<PathBuf>,
-    ssl_cert: Option<PathBuf>,
-    ssl_key: Option<PathBuf>,
-    ssl_password: Option<String>,
+    pub(super) tls: Tls,
 }
 
 fn split_scheme(text: &str) -> Option<(&'static str, &str)> {
@@ -96,53 +90,26 @@ impl Url {
             return Err(format!("it names no user. Write it as {scheme}://USER@HOST/DATABASE"));
         }
         let host = |(name, port): (&str, &str)| {
-            let port = if port.is_empty() { Ok(3306) } else { port.parse() }.map_err(
-                |_| "the port is not a number up to 65535. In a URL, write a password's / ? @ % as %2F %3F %40 %25",
-            )?;
+            let port = if port.is_empty() { 3306 } else { url::port(port)? };
             Ok(Host::Tcp(if name.is_empty() { "localhost" } else { name }.to_owned(), port))
         };
         let hosts = names.split(',').zip(ports.split(',')).map(host).collect::<Result<Vec<_>, String>>()?;
-        let path = |key: &str| pairs.get(key).map(|path| base.join(path));
-        let uses_system_roots = pairs.get("sslrootcert").is_some_and(|root| root == "system");
-        let seconds = pairs.get("connect_timeout").map_or(Ok(10), |text| text.parse::<u64>());
-        let seconds = seconds.map_err(|_| "`connect_timeout` must be a number of seconds")?.clamp(1, 3600);
-
-        const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-        let encode = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
-        let query = pairs.iter().filter(|(key, _)| *key != "sslpassword");
-        let query: Vec<_> = query.map(|(key, value)| format!("{key}={}", encode(value).replace("%2F", "/"))).collect();
+        let seconds = url::connect_timeout(&pairs)?.clamp(1, 3600);
         let addresses = hosts.iter().map(Host::to_string).collect::<Vec<_>>().join(",");
-        let shown = format!("{scheme}://{}@{addresses}/{}?{}", encode(&user), encode(&database), query.join("&"));
-        let default_mode = match pairs.contains_key("sslrootcert") {
-            true if uses_system_roots => SslMode::VerifyFull,
-            true => SslMode::VerifyCa,
-            false => SslMode::Prefer,
-        };
+        let shown =
+            format!("{scheme}://{}@{addresses}/{}{}", encode(&user), encode(&database), url::shown_query(&pairs));
+        let usual_mode = if pairs.contains_key("sslrootcert") { SslMode::VerifyCa } else { SslMode::Prefer };
         Ok(Self {
             scheme,
-            hosts: path("socket").map_or(hosts, |socket| vec![Host::Socket(socket)]),
+            hosts: pairs.get("socket").map_or(hosts, |socket| vec![Host::Socket(base.join(socket))]),
             database,
             user,
             password: Some(password).filter(|password| !password.is_empty()),
             password_command: None,
             connect_timeout: Duration::from_secs(seconds),
-            without_secrets: shown.trim_end_matches('?').to_owned(),
-            ssl_mode: choice(&pairs, "sslmode", &SSL_MODES)?.unwrap_or(default_mode),
-            ssl_root_cert: if uses_system_roots { Some("system".into()) } else { path("sslrootcert") },
-            ssl_cert: path("sslcert"),
-            ssl_key: path("sslkey"),
-            ssl_password: pairs.get("sslpassword").cloned(),
+            without_secrets: shown,
+            tls: Tls::parse(&pairs, base, &SSL_MODES, usual_mode)?,
         })
-    }
-
-    pub(super) fn tls(&self) -> Tls<'_> {
-        Tls {
-            mode: self.ssl_mode,
-            root_cert: self.ssl_root_cert.as_deref(),
-            cert: self.ssl_cert.as_deref(),
-            key: self.ssl_key.as_deref(),
-            password: self.ssl_password.as_deref(),
-        }
     }
 }
 
@@ -155,8 +122,8 @@ mod tests {
         let parse = |text| Url::parse(text, Path::new("/etc"));
         let url = parse("MariaDB://c%40dc:p%2Fw@a,[::1]:3307/my%20shop?ssl-mode=REQUIRED&sslpassword=hidden").unwrap();
         assert_eq!(url.without_secrets, "mariadb://c%40dc@a:3306,[::1]:3307/my%20shop?sslmode=REQUIRED");
-        assert_eq!((url.password.as_deref(), url.ssl_mode), (Some("p/w"), SslMode::Require));
-        assert_eq!(parse("mysql://u@h?ssl-ca=ca.pem").unwrap().ssl_mode, SslMode::VerifyCa);
+        assert_eq!((url.password.as_deref(), url.tls.mode), (Some("p/w"), SslMode::Require));
+        assert_eq!(parse("mysql://u@h?ssl-ca=ca.pem").unwrap().tls.mode, SslMode::VerifyCa);
         assert!(parse("mysql://u@h?sslmode=verify-full&ssl-mode=DISABLED").is_err());
         for text in
             ["mysql://cdc:hidden/x@db/shop", "mysql://cdc:a?hidden=1@db", "mysql://db/shop", "mysql://u@h?hidden=1"]

@@ -2,15 +2,13 @@
 //!
 //! The text may hold a password, so no error quotes it.
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-
 use crate::secret_command::SecretCommand;
-pub use crate::source::tls::SslMode;
+use crate::source::tls::{SslMode, Tls};
+use crate::source::url::{self, Pairs, choice, encode, url_pairs};
 
 const KEYS: &str = "host hostaddr port dbname user password options application_name connect_timeout client_encoding \
                     sslmode sslrootcert sslcert sslkey sslpassword channel_binding target_session_attrs";
@@ -64,17 +62,10 @@ pub struct ConnInfo {
     pub connect_timeout: Duration,
     /// The user vouches that a SQL_ASCII database holds UTF-8.
     pub declares_utf8: bool,
-    pub ssl_mode: SslMode,
-    /// A file, or `system`.
-    pub ssl_root_cert: Option<PathBuf>,
-    pub ssl_cert: Option<PathBuf>,
-    pub ssl_key: Option<PathBuf>,
-    pub ssl_password: Option<String>,
+    pub tls: Tls,
     pub channel_binding: ChannelBinding,
     pub target: Target,
 }
-
-type Pairs = BTreeMap<String, String>;
 
 impl ConnInfo {
     /// Certificate paths are taken relative to `base`.
@@ -89,9 +80,6 @@ impl ConnInfo {
         }
         let hosts = hosts(&pairs)?;
         let user = pairs.get("user").ok_or("it names no user. Write it as postgres://USER@HOST/DATABASE")?.clone();
-        let uses_system_roots = pairs.get("sslrootcert").is_some_and(|root| root == "system");
-        let path = |key: &str| pairs.get(key).map(|path| base.join(path));
-        let seconds = pairs.get("connect_timeout").map_or(Ok(10), |text| text.parse::<u64>());
         use {SslMode::*, Target::*};
         let ssl_modes = [
             ("disable", Disable),
@@ -121,22 +109,12 @@ impl ConnInfo {
             password_command: None,
             options: pairs.get("options").cloned(),
             application_name: pairs.get("application_name").map_or("wakeline", String::as_str).to_owned(),
-            connect_timeout: Duration::from_secs(
-                match seconds.map_err(|_| "`connect_timeout` must be a number of seconds")? {
-                    0 => 3600,
-                    seconds => seconds.min(3600),
-                },
-            ),
-            declares_utf8: choice(&pairs, "client_encoding", &[("utf8", true), ("utf-8", true)])?.unwrap_or(false),
-            ssl_mode: choice(&pairs, "sslmode", &ssl_modes)?.unwrap_or(if uses_system_roots {
-                VerifyFull
-            } else {
-                Prefer
+            connect_timeout: Duration::from_secs(match url::connect_timeout(&pairs)? {
+                0 => 3600,
+                seconds => seconds.min(3600),
             }),
-            ssl_root_cert: if uses_system_roots { Some("system".into()) } else { path("sslrootcert") },
-            ssl_cert: path("sslcert"),
-            ssl_key: path("sslkey"),
-            ssl_password: pairs.get("sslpassword").cloned(),
+            declares_utf8: choice(&pairs, "client_encoding", &[("utf8", true), ("utf-8", true)])?.unwrap_or(false),
+            tls: Tls::parse(&pairs, base, &ssl_modes, Prefer)?,
             channel_binding: choice(&pairs, "channel_binding", &bindings)?.unwrap_or(ChannelBinding::Prefer),
             // A slot follows the primary, so that is the one to find among several.
             target: choice(&pairs, "target_session_attrs", &targets)?.unwrap_or(if hosts.len() > 1 {
@@ -150,23 +128,15 @@ impl ConnInfo {
 
     /// The same connection as a URL that is safe to write down. `text` must have been accepted by [`Self::parse`].
     pub fn without_secrets(text: &str) -> String {
-        const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-        let encode = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
         let mut pairs = pairs(text).unwrap_or_default();
         let address = |host: &Host| match host.name.contains(':') {
             true => format!("[{}]:{}", host.name, host.port),
             false => format!("{}:{}", encode(&host.name), host.port),
         };
         let addresses = hosts(&pairs).unwrap_or_default().iter().map(address).collect::<Vec<_>>().join(",");
-        let [user, database, ..] = ["user", "dbname", "host", "port", "password", "sslpassword"]
-            .map(|key| encode(&pairs.remove(key).unwrap_or_default()));
-        let query: Vec<_> =
-            pairs.iter().map(|(key, value)| format!("{key}={}", encode(value).replace("%2F", "/"))).collect();
-        format!(
-            "postgres://{user}@{addresses}/{database}{}{}",
-            if query.is_empty() { "" } else { "?" },
-            query.join("&")
-        )
+        let [user, database, ..] =
+            ["user", "dbname", "host", "port"].map(|key| encode(&pairs.remove(key).unwrap_or_default()));
+        format!("postgres://{user}@{addresses}/{database}{}", url::shown_query(&pairs))
     }
 }
 
@@ -181,14 +151,6 @@ fn pairs(text: &str) -> Result<Pairs, String> {
     Ok(pairs)
 }
 
-pub fn choice<T: Copy>(pairs: &Pairs, key: &str, choices: &[(&str, T)]) -> Result<Option<T>, String> {
-    let Some(value) = pairs.get(key) else { return Ok(None) };
-    let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value)).map(|(_, choice)| Some(*choice));
-    chosen.ok_or_else(|| {
-        format!("`{key}` must be one of {}", choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", "))
-    })
-}
-
 fn hosts(pairs: &Pairs) -> Result<Vec<Host>, String> {
     let list = |key: &str| pairs.get(key).map_or(Vec::new(), |list| list.split(',').map(str::trim).collect());
     let (names, addresses, ports) = (list("host"), list("hostaddr"), list("port"));
@@ -200,40 +162,11 @@ fn hosts(pairs: &Pairs) -> Result<Vec<Host>, String> {
         let given = |list: &[&str], index: usize| {
             list.get(index).filter(|entry| !entry.is_empty()).map(|entry| entry.to_string())
         };
-        let port = given(&ports, if ports.len() == 1 { 0 } else { index }).map_or(Ok(5432), |port| port.parse());
-        let port = port.map_err(
-            |_| "the port is not a number up to 65535. In a URL, write a password's / ? @ % as %2F %3F %40 %25",
-        )?;
+        let port = given(&ports, if ports.len() == 1 { 0 } else { index }).map_or(Ok(5432), |port| url::port(&port))?;
         let address = given(&addresses, index);
         Ok(Host { name: given(&names, index).or(address.clone()).unwrap_or("localhost".into()), address, port })
     };
     (0..count).map(host).collect()
-}
-
-pub fn url_pairs(url: &str) -> Result<Pairs, String> {
-    let decode = |text: &str| match percent_decode_str(text).decode_utf8() {
-        Ok(decoded) if !decoded.contains('\0') => Ok(decoded.into_owned()),
-        _ => Err("a % escape in it is not UTF-8 text. Write a literal % as %25".to_owned()),
-    };
-    let (url, query) = url.split_once('?').unwrap_or((url, ""));
-    let (authority, database) = url.split_once('/').unwrap_or((url, ""));
-    if database.contains('@') {
-        return Err("it has an @ after its first /. Write a password's / as %2F, or use `password`".into());
-    }
-    let (credentials, addresses) = authority.rsplit_once('@').unwrap_or(("", authority));
-    let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
-    let split = |address| match str::strip_prefix(address, '[').and_then(|bracketed: &str| bracketed.split_once(']')) {
-        Some((host, port)) => (host, port.trim_start_matches(':')),
-        None => address.split_once(':').unwrap_or((address, "")),
-    };
-    let (hosts, ports): (Vec<_>, Vec<_>) = addresses.split(',').map(split).unzip();
-    let (hosts, ports) = (hosts.join(","), ports.join(","));
-    let mut pairs =
-        vec![("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)];
-    for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
-        pairs.push(parameter.split_once('=').ok_or("each parameter after the ? must be written as key=value")?);
-    }
-    pairs.into_iter().map(|(key, value)| Ok((decode(key)?, decode(value)?))).collect()
 }
 
 fn keyword_pairs(mut text: &str) -> Result<Pairs, String> {
@@ -275,8 +208,15 @@ mod tests {
         assert!(url == parse(pairs).unwrap());
         assert_eq!(url.hosts.iter().map(Host::to_string).collect::<Vec<_>>(), ["db1:6432", "::1:5432"]);
         assert_eq!((&*url.user, url.password.as_deref(), &*url.database), ("c dc", Some("p/w@'d"), "shöp"));
-        assert_eq!((url.ssl_mode, url.target), (SslMode::VerifyFull, Target::Primary));
-        assert_eq!(url.ssl_root_cert.unwrap(), Path::new("/etc/wakeline/ca.pem"));
+        assert_eq!((url.tls.mode, url.target), (SslMode::VerifyFull, Target::Primary));
+        assert_eq!(url.tls.root_cert.unwrap(), Path::new("/etc/wakeline/ca.pem"));
+    }
+
+    #[test]
+    fn what_is_written_down_has_no_secret() {
+        let shown = ConnInfo::without_secrets("user=u password=hunter2 host=db dbname=x sslpassword=hunter2 sslkey=/k");
+        assert_eq!(shown, "postgres://u@db:5432/x?sslkey=/k");
+        assert_eq!(ConnInfo::without_secrets("postgres://u:hunter2@db/x"), "postgres://u@db:5432/x");
     }
 
     #[test]

@@ -15,9 +15,9 @@ use std::time::Duration;
 use bytes::BytesMut;
 use postgres_protocol::IsNull;
 use postgres_protocol::message::frontend;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 
-pub use conninfo::{ConnInfo, Host, SslMode, choice, url_pairs};
+pub use conninfo::{ConnInfo, Host};
 pub use error::{Error, code};
 pub use frames::{Fields, Frames};
 pub use pool::{Pool, Pooled};
@@ -25,11 +25,11 @@ pub use postgres_protocol::escape::escape_identifier as quote_name;
 pub use provider::Provider;
 pub use startup::Mode;
 
+pub use crate::source::tls::Socket;
+use crate::source::tls::SslMode;
+
 /// Longer than the server's own `statement_timeout`, so this one means that the server is gone.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(25);
-
-pub trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for T {}
 
 /// Right because `standard_conforming_strings` is pinned, and the only form that replication commands take.
 pub fn quote_text(text: &str) -> String {

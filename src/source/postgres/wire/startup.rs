@@ -76,10 +76,10 @@ impl Connection {
             None => info,
         };
         let attempts = async {
-            let wants_tls = info.ssl_mode >= SslMode::Prefer;
+            let wants_tls = info.tls.mode >= SslMode::Prefer;
             let first = attempt(info, host, mode, wants_tls).await;
             // pg_hba.conf may admit only the other kind of connection.
-            let may_switch = matches!(info.ssl_mode, SslMode::Allow | SslMode::Prefer);
+            let may_switch = matches!(info.tls.mode, SslMode::Allow | SslMode::Prefer);
             match first {
                 Err(error) if may_switch && error.is(&[code::INVALID_AUTHORIZATION]) => {
                     match attempt(info, host, mode, !wants_tls).await {
@@ -202,7 +202,7 @@ async fn open_socket(info: &ConnInfo, host: &Host, wants_tls: bool) -> Result<Op
                 let (stream, certificate_hash) = tls::handshake(info, host, tcp).await?;
                 return Ok((Box::new(stream), Some(handle), certificate_hash));
             }
-            b'N' if info.ssl_mode < SslMode::Require => {}
+            b'N' if info.tls.mode < SslMode::Require => {}
             b'N' => {
                 return Err(Error::Refused(
                     "it does not offer TLS, which `sslmode` demands. Set ssl = on in postgresql.conf".into(),

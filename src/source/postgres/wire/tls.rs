@@ -1,4 +1,4 @@
-//! TLS as libpq's `sslmode` and certificate parameters describe it.
+//! The TLS handshake, and what channel binding needs of it.
 
 use openssl::hash::MessageDigest;
 use openssl::nid::Nid;
@@ -6,7 +6,6 @@ use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
 
 use super::{ConnInfo, Error, Host};
-use crate::source::tls::Tls;
 
 /// Returns the stream, and the hash of the server's certificate for channel binding.
 pub(super) async fn handshake(
@@ -14,14 +13,7 @@ pub(super) async fn handshake(
     host: &Host,
     tcp: TcpStream,
 ) -> Result<(SslStream<TcpStream>, Option<Vec<u8>>), Error> {
-    let tls = Tls {
-        mode: info.ssl_mode,
-        root_cert: info.ssl_root_cert.as_deref(),
-        cert: info.ssl_cert.as_deref(),
-        key: info.ssl_key.as_deref(),
-        password: info.ssl_password.as_deref(),
-    };
-    let stream = tls.handshake(&host.name, tcp).await.map_err(|fault| match fault.is_transient() {
+    let stream = info.tls.handshake(&host.name, tcp).await.map_err(|fault| match fault.is_transient() {
         true => Error::Broken(fault.message),
         false => Error::Refused(fault.message),
     })?;
