@@ -3,6 +3,7 @@
 #[cfg(feature = "amp")]
 pub mod amp;
 pub mod mysql;
+mod pool;
 pub mod postgres;
 mod selection;
 mod tls;

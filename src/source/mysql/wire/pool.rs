@@ -1,13 +1,12 @@
 //! The connections of one session, all to the server that it streams from.
 
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use wakeline_actors::Fault;
 
 use super::{Connection, Error, Host, Url};
+use crate::source::pool::{Idle, Lent, Reusable};
 
 const MAX_IDLE: Duration = Duration::from_secs(10);
 /// MariaDB has no UUID.
@@ -18,8 +17,7 @@ pub struct Pool {
     pub host: Host,
     /// Tells this server from its replicas.
     pub identity: String,
-    /// The most recently used comes last and is used next, so that the others age and are closed.
-    idle: Mutex<Vec<(Connection, Instant)>>,
+    idle: Idle<Connection>,
 }
 
 /// Also says whether it is read-only.
@@ -40,7 +38,7 @@ impl Pool {
                 if is_read_only && url.hosts.len() > 1 {
                     return Err(Fault::transient(format!("{host} is read-only, so it is not the primary")));
                 }
-                let idle = Mutex::new(vec![(connection, Instant::now())]);
+                let idle = Idle::new([connection]);
                 Ok(Arc::new(Self { url: url.clone(), host: host.clone(), identity, idle }))
             };
             match attempt.await {
@@ -51,17 +49,13 @@ impl Pool {
         Err(Fault::of_all(&faults))
     }
 
-    pub async fn get(self: &Arc<Self>) -> Result<Pooled, Fault> {
-        let latest = {
-            let mut idle = self.idle.lock();
-            idle.retain(|(_, since)| since.elapsed() < MAX_IDLE);
-            idle.pop()
-        };
-        let connection = match latest {
-            Some((connection, _)) => connection,
+    pub async fn get(&self) -> Result<Pooled, Fault> {
+        self.idle.close_older_than(MAX_IDLE);
+        let connection = match self.idle.take() {
+            Some(connection) => connection,
             None => self.connect().await?,
         };
-        Ok(Pooled(Some(connection), self.clone()))
+        Ok(self.idle.lend(connection))
     }
 
     /// One that never goes back to the pool.
@@ -74,27 +68,10 @@ impl Pool {
     }
 }
 
-/// Goes back to the pool only if it is idle. Otherwise it is closed, which ends its query, transaction and locks.
-pub struct Pooled(Option<Connection>, Arc<Pool>);
+pub type Pooled = Lent<Connection>;
 
-impl Deref for Pooled {
-    type Target = Connection;
-
-    fn deref(&self) -> &Connection {
-        self.0.as_ref().expect("present until dropped")
-    }
-}
-
-impl DerefMut for Pooled {
-    fn deref_mut(&mut self) -> &mut Connection {
-        self.0.as_mut().expect("present until dropped")
-    }
-}
-
-impl Drop for Pooled {
-    fn drop(&mut self) {
-        if let Some(connection) = self.0.take().filter(|connection| connection.is_idle && !connection.holds_something) {
-            self.1.idle.lock().push((connection, Instant::now()));
-        }
+impl Reusable for Connection {
+    fn is_reusable(&self) -> bool {
+        self.is_idle && !self.holds_something
     }
 }
