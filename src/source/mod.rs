@@ -6,6 +6,7 @@ pub mod mysql;
 mod pool;
 pub mod postgres;
 mod selection;
+pub mod starter;
 mod tls;
 mod url;
 
@@ -20,9 +21,26 @@ pub use selection::TableSelection;
 
 use crate::check::{Finding, TableKey};
 
-/// Known also to a build without Amp, which then says so.
-pub fn is_amp(url: &str) -> bool {
-    url.trim().split_once("://").is_some_and(|(scheme, _)| matches!(&*scheme.to_ascii_lowercase(), "amp" | "amps"))
+#[cfg(not(feature = "amp"))]
+pub const WITHOUT_AMP: &str = "this wakeline was built without Amp. Build it with the Cargo feature `amp`";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Postgres,
+    Mysql,
+    /// Known also to a build without Amp, which then says so.
+    Amp,
+}
+
+impl Kind {
+    pub fn of(url: &str) -> Self {
+        match url.trim().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase()).as_deref() {
+            Some("amp" | "amps") => Self::Amp,
+            Some("mysql" | "mariadb") => Self::Mysql,
+            // libpq's key=value form has no scheme.
+            _ => Self::Postgres,
+        }
+    }
 }
 
 /// A source's settings, and what the commands do with them. Each kind of source has one implementation.

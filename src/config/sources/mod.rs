@@ -22,7 +22,7 @@ use super::{Config, MIB, SinkConfig, check_name, value};
 use crate::pattern::Rules;
 use crate::secret_command::SecretCommand;
 use crate::shaping::Shapes;
-use crate::source::{TableSelection, Upstream};
+use crate::source::{Kind, TableSelection, Upstream};
 
 const MAX_SNAPSHOT_THREADS: u16 = 64;
 
@@ -115,7 +115,8 @@ pub fn resolve(
 }
 
 fn resolve_one(name: &str, section: &Source, base: &Path, state_dir: &Path) -> Result<SourceConfig, Mistake> {
-    let is_amp = crate::source::is_amp(&section.url.get_ref().0);
+    let kind = Kind::of(&section.url.get_ref().0);
+    let is_amp = kind == Kind::Amp;
     only_if!(section, is_amp, "an amp:// or amps:// `url`": query table key token retention ca_file);
     only_if!(section, !is_amp, "a database as the source": password password_file password_command tables snapshot
         snapshot_threads snapshot_rate slot publication failover unchanged_toast replica_identity messages pacing
@@ -135,10 +136,10 @@ fn resolve_one(name: &str, section: &Source, base: &Path, state_dir: &Path) -> R
         tables: rules::tables(section)?,
         skip_operations: skip_operations.clone(),
     };
-    let upstream = match &section.url.get_ref().0 {
-        _ if is_amp => amp::resolve(section, common, state_dir)?,
-        url if crate::source::mysql::Url::is_one(url) => mysql::resolve(section, common)?,
-        _ => postgres::resolve(section, common)?,
+    let upstream = match kind {
+        Kind::Postgres => postgres::resolve(section, common)?,
+        Kind::Mysql => mysql::resolve(section, common)?,
+        Kind::Amp => amp::resolve(section, common, state_dir)?,
     };
 
     Ok(SourceConfig {
@@ -164,7 +165,7 @@ mod amp {
     use super::*;
 
     pub fn resolve(section: &Source, _: Common, _: &Path) -> Result<Arc<dyn Upstream>, Mistake> {
-        Err(Mistake::at(&section.url, "this wakeline was built without Amp. Build it with the Cargo feature `amp`"))
+        Err(Mistake::at(&section.url, crate::source::WITHOUT_AMP))
     }
 }
 

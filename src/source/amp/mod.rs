@@ -30,7 +30,7 @@ use wakeline_actors::source::{
 use self::backlog::Backlog;
 use self::link::AmpLink;
 use self::log::AmpLog;
-pub use self::starter::starter_section;
+pub(super) use self::starter::starter_section;
 use crate::amp::{Client, Error, Head, RocksStore, StateStore, blocking};
 
 pub const NO_SNAPSHOTS: &str = "an Amp source has no snapshots. To send all its rows again, use `wakeline drop`";

@@ -1,12 +1,12 @@
 //! `wakeline check` and `init` on a MySQL or MariaDB server. Nothing here changes anything.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use wakeline_actors::Fault;
 use wakeline_actors::model::TableName;
 
-use super::Settings;
 use super::binlog::{Dump, Request};
 use super::mark::Numbering;
 use super::obstacles::{self, Provider};
@@ -15,15 +15,17 @@ use super::schema::{Definition, Nature};
 use super::server::Server;
 use super::tables::committing;
 use super::wire::{Connection, Error, Pool, code, quote_name, quote_table};
+use super::{Settings, Url};
 use crate::check::{Finding, Severity};
+use crate::source::starter::{Database, Setback, plain_name};
 
 const ADVISED_RETENTION_HOURS: f64 = 24.0;
 
 pub struct Overview {
     /// Those that hold wanted tables.
-    pub databases: Vec<String>,
-    pub refused: Vec<(TableName, String)>,
-    pub obstacles: Vec<String>,
+    databases: Vec<String>,
+    refused: Vec<(TableName, String)>,
+    obstacles: Vec<String>,
     pub(super) tables: Vec<(TableName, Definition)>,
     pool: Arc<Pool>,
     server: Server,
@@ -62,6 +64,23 @@ pub async fn overview(settings: &Settings) -> Result<Overview, Fault> {
         databases.insert(if settings.url.database.is_empty() { "*".into() } else { settings.url.database.clone() });
     }
     Ok(Overview { databases: databases.into_iter().collect(), refused, obstacles, tables, pool, server })
+}
+
+pub async fn starter(text: &str, base: &Path) -> Result<Database, Setback> {
+    let mut url = Url::parse(text, base).map_err(Setback::Url)?;
+    url.password = url.password.or(std::env::var("MYSQL_PWD").ok());
+    let name = plain_name(if url.database.is_empty() { url.scheme } else { &url.database });
+    let settings = Settings { name, url, tables: Default::default(), start_at: None };
+    let found = overview(&settings).await.map_err(Setback::Server)?;
+    Ok(Database {
+        name: settings.name,
+        url: settings.url.without_secrets,
+        has_password: settings.url.password.is_some(),
+        schemas: found.databases,
+        unsafe_tables: found.refused,
+        obstacles: found.obstacles,
+        comment: "",
+    })
 }
 
 pub async fn check(settings: &Settings, reads_tables: bool) -> Result<Vec<Finding>, Fault> {

@@ -24,7 +24,7 @@ use wakeline_actors::Fault;
 use wakeline_actors::model::{Column, Table, TableName};
 use wakeline_actors::source::{Resume, Session, Source};
 
-pub use check::overview;
+pub(super) use check::starter;
 pub use mark::parse_position;
 pub use wire::Url;
 
@@ -134,6 +134,11 @@ impl Upstream for Settings {
     }
 
     async fn tables(&self) -> Result<Vec<Arc<Table>>, Fault> {
-        Ok(overview(self).await?.tables.iter().map(|(name, definition)| Arc::new(definition.table(name))).collect())
+        Ok(check::overview(self)
+            .await?
+            .tables
+            .iter()
+            .map(|(name, definition)| Arc::new(definition.table(name)))
+            .collect())
     }
 }

@@ -1,4 +1,4 @@
-//! What `check` and `init` say about a database. Nothing here changes it.
+//! What `check` says about a database. Nothing here changes it.
 
 use std::collections::BTreeSet;
 
@@ -203,31 +203,4 @@ fn check_tables(settings: &Settings, inventory: &Inventory, tables: &[&Listed], 
 fn some_names(tables: &[TableName]) -> String {
     let shown = tables.iter().take(5).map(TableName::to_string).collect::<Vec<_>>().join(", ");
     if tables.len() > 5 { format!("{shown} and {} more", tables.len() - 5) } else { shown }
-}
-
-/// What a starter config needs to know.
-pub struct Overview {
-    /// Those with a table that can be captured.
-    pub schemas: BTreeSet<String>,
-    /// Each with its cause and remedy.
-    pub unsafe_tables: Vec<(TableName, String)>,
-    pub obstacles: Vec<String>,
-}
-
-pub async fn overview(settings: &Settings) -> Result<Overview, Fault> {
-    let pool = Pool::open(&settings.conninfo).await?;
-    let mut connection = pool.get().await?;
-    let inventory = Inventory::load(&mut connection, &settings.publication).await?;
-    let capture = capture::plan(settings, &inventory);
-    let schemas: BTreeSet<_> = capture.usable().map(|table| table.name().schema).collect();
-    // A glob on their schema would match them, though the default does not.
-    let of_extensions =
-        inventory.tables.iter().filter(|table| table.in_extension && schemas.contains(&table.name().schema));
-    let of_extensions = of_extensions.map(|table| (table.name(), "it belongs to an extension".to_owned()));
-    let refused = capture.refused.iter().map(|refusal| (refusal.table.clone(), refusal.describe()));
-    Ok(Overview {
-        unsafe_tables: refused.chain(of_extensions).collect(),
-        schemas,
-        obstacles: server_obstacles(&mut connection, &pool).await?,
-    })
 }

@@ -2,12 +2,13 @@
 
 mod capture;
 mod catalog;
-pub mod check;
+mod check;
 mod connect;
 mod lsn;
 mod memo;
 mod obstacles;
 mod slot;
+mod starter;
 mod stream;
 mod survey;
 mod tables;
@@ -24,6 +25,7 @@ use wakeline_actors::Fault;
 use wakeline_actors::model::{Column, Operation};
 use wakeline_actors::source::{Resume, Session, Source};
 
+pub(super) use starter::starter;
 pub use wire::ConnInfo;
 
 use self::lsn::Lsn;

@@ -65,10 +65,6 @@ fn split_scheme(text: &str) -> Option<(&'static str, &str)> {
 }
 
 impl Url {
-    pub fn is_one(text: &str) -> bool {
-        split_scheme(text).is_some()
-    }
-
     /// Paths are taken relative to `base`.
     pub fn parse(text: &str, base: &Path) -> Result<Self, String> {
         let (scheme, rest) = split_scheme(text).ok_or("it must start with mysql:// or mariadb://")?;
