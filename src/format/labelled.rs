@@ -19,6 +19,10 @@ impl Labelled {
     pub fn new(format: Box<dyn Format>, address: impl Fn(&Table) -> Option<Address> + Send + Sync + 'static) -> Self {
         Self { format, address: Box::new(address) }
     }
+
+    pub fn with_ids(format: Box<dyn Format>) -> Box<dyn Format> {
+        Box::new(Self::new(format, |_| None))
+    }
 }
 
 pub struct Label<'a> {

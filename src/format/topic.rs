@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
 use wakeline_actors::model::TableName;
 
@@ -39,6 +40,13 @@ impl Topics {
 
 pub fn usual(prefix: &str, table: &TableName) -> String {
     sanitize(&format!("{prefix}.{table}"))
+}
+
+/// `<prefix>.<schema>.<table>`. Two tables never share one, and no name can add a token or a wildcard.
+pub fn escaped(prefix: &str, table: &TableName) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-');
+    let schema = if table.schema.is_empty() { "_wakeline" } else { &table.schema };
+    format!("{prefix}.{}.{}", utf8_percent_encode(schema, ESCAPED), utf8_percent_encode(&table.name, ESCAPED))
 }
 
 /// Each route takes what the one before it gave.

@@ -4,15 +4,15 @@ use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::os::fd::AsFd;
 
+use async_trait::async_trait;
 use wakeline_actors::Fault;
-use wakeline_actors::format::Records;
+use wakeline_actors::format::{Format, Records};
 use wakeline_actors::sink::Sink;
 
+use super::Downstream;
 use super::lines::{Lines, Target, sync_if_possible};
-
-pub fn sink() -> impl Sink {
-    Lines::new(Stdout)
-}
+use crate::check::{Finding, TableKey};
+use crate::format::layout::Layout;
 
 /// Whether it is a pipe that nobody reads any more.
 pub fn is_abandoned() -> bool {
@@ -21,7 +21,18 @@ pub fn is_abandoned() -> bool {
     unsafe { libc::poll(&raw mut stdout, 1, 0) == 1 && stdout.revents & (libc::POLLERR | libc::POLLHUP) != 0 }
 }
 
-struct Stdout;
+pub struct Stdout;
+
+#[async_trait(?Send)]
+impl Downstream for Stdout {
+    fn sink(&self, format: Box<dyn Format>, _rows: Option<Layout>) -> (Box<dyn Sink>, Box<dyn Format>) {
+        (Box::new(Lines::new(Self)), format)
+    }
+
+    async fn check(&self, _tables: &[TableKey]) -> Result<Vec<Finding>, Fault> {
+        Ok(vec![Finding::usable("stdout", Ok(()))])
+    }
+}
 
 impl Target for Stdout {
     fn prepare(&mut self) -> Result<(), Fault> {

@@ -2,7 +2,7 @@
 
 use wakeline_actors::format::Format;
 
-use super::{Destination, SinkConfig, transforms};
+use super::{SinkConfig, transforms};
 use crate::check::{Finding, Severity, TableKey};
 use crate::config::keys::sink::{FormatName, Sink, SinkKind};
 use crate::config::parse::Mistake;
@@ -93,7 +93,7 @@ impl FormatConfig {
             |options: &debezium::Options| debezium::Options { chosen_keys: chosen_keys.collect(), ..options.clone() };
         match self {
             Self::Native if sink.is_avro => Box::new(NativeAvro::new(&sink.topics.prefix)),
-            Self::Native => Box::new(Native::new(matches!(sink.destination, Destination::Kafka(_)))),
+            Self::Native => Box::new(Native::new(sink.destination.downstream().has_partitions())),
             Self::Debezium(options) if sink.is_avro => Box::new(DebeziumAvro::new(for_source(options), origin)),
             Self::Debezium(options) => Box::new(Debezium::new(for_source(options), origin)),
             Self::Feldera(values) => Box::new(Feldera::new(*values, layout, sink.starts_empty)),

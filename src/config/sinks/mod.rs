@@ -9,12 +9,10 @@ mod tests;
 mod transforms;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use toml::Spanned;
-use wakeline_actors::format::Format;
 use wakeline_actors::model::{Operation, TableName};
-use wakeline_actors::sink::Sink;
 use wakeline_actors::{Extras, SinkSpec, SinkTuning};
 
 use self::formats::FormatConfig;
@@ -22,22 +20,31 @@ use super::keys::sink::{self as keys, Delivery, Encoding, SinkKind};
 use super::parse::Mistake;
 use super::{SourceConfig, TOPIC_RULE, check_name, value};
 use crate::check::{Finding, Severity, TableKey};
-use crate::format::labelled::Labelled;
 use crate::format::layout::Layout;
 use crate::format::topic::{self, Topics};
 use crate::shaping::Shaped;
-use crate::sink;
-use crate::sink::http::Webhook;
-use crate::sink::nats::subject;
+use crate::sink::{self, Downstream};
 
 pub enum Destination {
     Kafka(sink::kafka::Settings),
     Nats(sink::nats::Settings),
     Feldera(sink::feldera::Settings),
     Http(sink::http::Settings),
-    /// With the most that a transaction may hold, if it is exactly-once.
-    File(PathBuf, Option<usize>),
+    File(sink::file::Settings),
     Stdout,
+}
+
+impl Destination {
+    fn downstream(&self) -> &dyn Downstream {
+        match self {
+            Self::Kafka(settings) => settings,
+            Self::Nats(settings) => settings,
+            Self::Feldera(settings) => settings,
+            Self::Http(settings) => settings,
+            Self::File(settings) => settings,
+            Self::Stdout => &sink::stdout::Stdout,
+        }
+    }
 }
 
 pub struct SinkConfig {
@@ -55,22 +62,10 @@ pub struct SinkConfig {
 impl SinkConfig {
     /// What `check` says of it, and of the source's tables in it.
     pub async fn check(&self, tables: &[TableKey]) -> Vec<Finding> {
-        let findings = match &self.destination {
-            Destination::Kafka(settings) => {
-                let outcome = sink::kafka::Kafka(settings.clone()).check().await;
-                Ok(vec![Finding::usable(&settings.brokers, outcome)])
-            }
-            Destination::Nats(settings) => sink::nats::check(settings).await,
-            Destination::Feldera(settings) => sink::feldera::check(settings.clone(), tables.to_vec()).await,
-            Destination::Http(settings) => {
-                let outcome = Webhook::sink(settings.clone()).connection().probe().await;
-                outcome.map(|()| vec![Severity::Ok.finding(format!("{} takes connections", settings.server.origin))])
-            }
-            Destination::File(path, _) => Ok(vec![Finding::usable(path.display(), sink::file::check(path))]),
-            Destination::Stdout => Ok(vec![Finding::usable("stdout", Ok(()))]),
-        };
+        let downstream = self.destination.downstream();
+        let findings = downstream.check(tables).await;
         let mut findings = findings.unwrap_or_else(|fault| vec![Severity::Error.finding(fault.message)]);
-        findings.extend(self.format.check(tables.iter().filter(|table| self.takes(&table.name))));
+        findings.extend(self.format.check(tables.iter().filter(|table| downstream.takes(&table.name))));
         findings
     }
 
@@ -80,48 +75,23 @@ impl SinkConfig {
         settings.exactly_once.as_ref().map(|transactional| &*transactional.state_topic)
     }
 
-    fn takes(&self, table: &TableName) -> bool {
-        !matches!(&self.destination, Destination::Feldera(settings) if !settings.forwards(table))
-    }
-
     /// Whether a truncate of the table would hold it.
     pub fn refuses_truncate(&self, table: &TableName) -> bool {
-        matches!(self.format, FormatConfig::Feldera(_)) && self.takes(table)
+        matches!(self.format, FormatConfig::Feldera(_)) && self.destination.downstream().takes(table)
     }
 
     pub fn spec(&self, source: &SourceConfig) -> SinkSpec {
-        let (prefix, topics) = (self.topics.prefix.clone(), self.topics.clone());
         let by_table = source.shapes.iter().flat_map(|shapes| shapes.skipped.iter()).flat_map(|(_, skipped)| skipped);
         let skips_half =
             source.skip_operations.iter().chain(by_table).any(|it| matches!(it, Operation::Insert | Operation::Delete));
-        let is_kafka = matches!(self.destination, Destination::Kafka(_));
+        let downstream = self.destination.downstream();
         let layout = Layout {
-            writes_keys: is_kafka || matches!(self.destination, Destination::File(..)),
-            joins_key_changes: !is_kafka && !skips_half,
+            writes_keys: downstream.has_keys(),
+            joins_key_changes: !downstream.has_partitions() && !skips_half,
         };
-        let format = self.format.build(self, source, layout);
-        let with_ids = |format| Box::new(Labelled::new(format, |_| None));
-        let (sink, format): (Box<dyn Sink>, Box<dyn Format>) = match &self.destination {
-            Destination::Kafka(settings) => (Box::new(sink::kafka::Kafka(settings.clone())), format),
-            Destination::Nats(settings) => {
-                let (prefix, as_rows) = (prefix.clone(), self.format.writes_rows());
-                let address =
-                    move |table: &_| Some(subject::address(&prefix, table, as_rows, layout.joins_key_changes));
-                (Box::new(sink::nats::Nats(settings.clone())), Box::new(Labelled::new(format, address)))
-            }
-            Destination::Feldera(settings) => sink::feldera::sink(settings.clone(), with_ids(format)),
-            Destination::Http(settings) => (Box::new(Webhook::sink(settings.clone())), with_ids(format)),
-            Destination::File(path, limit) => (Box::new(sink::file::sink(path.clone(), *limit)), format),
-            Destination::Stdout => (Box::new(sink::stdout::sink()), format),
-        };
-        let topic: Box<dyn Fn(&TableName) -> String + Send + Sync> = match &self.destination {
-            Destination::Feldera(settings) => {
-                let settings = settings.clone();
-                Box::new(move |table| settings.table_name(table))
-            }
-            Destination::Nats(_) | Destination::Http(_) => Box::new(move |table| subject::of_table(&prefix, table)),
-            _ => Box::new(move |table| topics.name(table)),
-        };
+        let (sink, format) =
+            downstream.sink(self.format.build(self, source, layout), self.format.writes_rows().then_some(layout));
+        let topic = downstream.namer(self.topics.clone());
         let format = match source.shapes.clone() {
             Some(shapes) => Box::new(Shaped { format, shapes }),
             None => format,
@@ -178,7 +148,7 @@ fn shares_state_topic(a: &SinkConfig, b: &SinkConfig) -> bool {
 
 fn collide(a: &SinkConfig, b: &SinkConfig) -> bool {
     match (&a.destination, &b.destination) {
-        (Destination::File(path, _), Destination::File(other, _)) => path == other,
+        (Destination::File(file), Destination::File(other)) => file.path == other.path,
         (Destination::Kafka(kafka), Destination::Kafka(other)) => {
             kafka.brokers == other.brokers && (a.topics.prefix == b.topics.prefix || shares_state_topic(a, b))
         }
@@ -258,10 +228,10 @@ fn resolve(
                 ..kafka::settings(name, section, base)?
             })
         }
-        SinkKind::File => Destination::File(
-            base.join(value(&section.path).ok_or_else(|| Mistake::at(name, "a file sink needs `path`"))?),
-            transaction_bytes,
-        ),
+        SinkKind::File => Destination::File(sink::file::Settings {
+            path: base.join(value(&section.path).ok_or_else(|| Mistake::at(name, "a file sink needs `path`"))?),
+            max_transaction_bytes: transaction_bytes,
+        }),
         SinkKind::Stdout => Destination::Stdout,
     };
     if let Some(size) = section.batch_size.as_ref().filter(|size| !(1 << 10..=16 << 20).contains(&size.get_ref().0)) {

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use parking_lot::Mutex;
 use wakeline_actors::format::{Encoder, Format, Records, Undeliverable};
 use wakeline_actors::model::{Cell, Event, Table, TableKind, TableName};
@@ -20,11 +21,13 @@ use wakeline_actors::{Fault, Witness};
 
 use self::api::Api;
 use self::program::Program;
-use super::blocking;
 use super::http::Server;
 use super::http::courier::{Batch, Completion, Courier, Endpoint, Setback};
+use super::{Downstream, Namer, blocking};
 use crate::check::{Finding, Severity, TableKey};
-use crate::format::layout::Silent;
+use crate::format::labelled::Labelled;
+use crate::format::layout::{Layout, Silent};
+use crate::format::topic::Topics;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -39,12 +42,8 @@ pub struct Settings {
 
 impl Settings {
     /// Its name in Feldera.
-    pub fn table_name(&self, table: &TableName) -> String {
+    fn table_name(&self, table: &TableName) -> String {
         self.table_names.get(&table.to_string()).cloned().unwrap_or_else(|| format!("{}_{}", table.schema, table.name))
-    }
-
-    pub fn forwards(&self, table: &TableName) -> bool {
-        self.only_tables.as_ref().is_none_or(|only| only.contains(&self.table_name(table)))
     }
 }
 
@@ -60,14 +59,30 @@ struct Pipeline {
     is_continuous: AtomicBool,
 }
 
-/// The sink, and `format` made to hold the tables that the pipeline cannot safely take.
-pub fn sink(settings: Settings, format: Box<dyn Format>) -> (Box<dyn Sink>, Box<dyn Format>) {
-    let pipeline = Arc::new(Pipeline::new(settings));
-    (Box::new(Courier::new(pipeline.clone())), Box::new(Vetted { format, pipeline }))
+#[async_trait(?Send)]
+impl Downstream for Settings {
+    /// The format is made to hold the tables that the pipeline cannot safely take.
+    fn sink(&self, format: Box<dyn Format>, _rows: Option<Layout>) -> (Box<dyn Sink>, Box<dyn Format>) {
+        let pipeline = Arc::new(Pipeline::new(self.clone()));
+        (Box::new(Courier::new(pipeline.clone())), Box::new(Vetted { format: Labelled::with_ids(format), pipeline }))
+    }
+
+    async fn check(&self, tables: &[TableKey]) -> Result<Vec<Finding>, Fault> {
+        check(self.clone(), tables.to_vec()).await
+    }
+
+    fn namer(&self, _topics: Topics) -> Namer {
+        let settings = self.clone();
+        Box::new(move |table| settings.table_name(table))
+    }
+
+    fn takes(&self, table: &TableName) -> bool {
+        self.only_tables.as_ref().is_none_or(|only| only.contains(&self.table_name(table)))
+    }
 }
 
 /// Sends nothing.
-pub async fn check(settings: Settings, mut tables: Vec<TableKey>) -> Result<Vec<Finding>, Fault> {
+async fn check(settings: Settings, mut tables: Vec<TableKey>) -> Result<Vec<Finding>, Fault> {
     blocking(move || {
         let pipeline = Pipeline::new(settings);
         pipeline.open()?;
@@ -81,7 +96,7 @@ pub async fn check(settings: Settings, mut tables: Vec<TableKey>) -> Result<Vec<
                 Severity::Warning.finding(format!("{name} does not show its tables, so their keys are not checked")),
             );
         }
-        tables.retain(|table| pipeline.settings.forwards(&table.name));
+        tables.retain(|table| pipeline.settings.takes(&table.name));
         let objection = |table: &TableKey| Some(format!("{}: {}", table.name, pipeline.vet(&program, table).err()?));
         findings.extend(tables.iter().filter_map(objection).map(|text| Severity::Error.finding(text)));
         Ok(findings)
@@ -134,7 +149,7 @@ impl Endpoint for Pipeline {
 
     fn refuses_sharing(&self, owner: &TableName, table: &TableName) -> Option<String> {
         let is_mapped = |table: &TableName| self.settings.table_names.contains_key(&table.to_string());
-        (owner != table && self.settings.forwards(table) && !(is_mapped(owner) && is_mapped(table))).then(|| {
+        (owner != table && self.settings.takes(table) && !(is_mapped(owner) && is_mapped(table))).then(|| {
             let name = self.settings.table_name(table);
             format!("it would share the Feldera table {name} with {owner}. Give it its own in `table_names`")
         })
@@ -192,7 +207,7 @@ impl Format for Vetted {
         if table.kind != TableKind::Rows {
             return Box::new(Silent);
         }
-        if !self.pipeline.settings.forwards(&table.name) {
+        if !self.pipeline.settings.takes(&table.name) {
             tracing::warn!(
                 "{} is not in `only_tables`, so Feldera does not get it",
                 self.pipeline.settings.table_name(&table.name)

@@ -1,6 +1,7 @@
 //! One JSON object per record, appended to a file.
 
 mod commits;
+mod downstream;
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
@@ -13,6 +14,7 @@ use wakeline_actors::format::{Records, Span};
 use wakeline_actors::sink::{ExactlyOnce, KeptChanges, KeptState, Sink};
 
 pub use commits::path_beside as state_path;
+pub use downstream::Settings;
 
 use self::commits::Commits;
 use super::lines::{Committing, Lines, Target, sync_if_possible};

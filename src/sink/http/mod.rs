@@ -5,4 +5,4 @@ pub(super) mod courier;
 mod webhook;
 
 pub use client::Server;
-pub use webhook::{Settings, Webhook, signing_key};
+pub use webhook::{Settings, signing_key};

@@ -4,6 +4,7 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use openssl::error::ErrorStack;
 use openssl::hash::MessageDigest;
@@ -13,10 +14,16 @@ use openssl::sign::Signer;
 use parking_lot::Mutex;
 use ureq::http::{HeaderMap, Request, Uri};
 use wakeline_actors::Fault;
+use wakeline_actors::format::Format;
 use wakeline_actors::sink::Sink;
 
 use super::client::{Client, Server};
 use super::courier::{Batch, Courier, Endpoint, Setback};
+use crate::check::{Finding, Severity, TableKey};
+use crate::format::labelled::Labelled;
+use crate::format::layout::Layout;
+use crate::format::topic::{self, Topics};
+use crate::sink::{Downstream, Namer};
 
 /// For how long an answer, or an open port, vouches for an idle webhook.
 const TRUSTED_FOR: Duration = Duration::from_secs(15);
@@ -33,7 +40,23 @@ pub struct Settings {
     pub names_topic: bool,
 }
 
-pub struct Webhook {
+#[async_trait(?Send)]
+impl Downstream for Settings {
+    fn sink(&self, format: Box<dyn Format>, _rows: Option<Layout>) -> (Box<dyn Sink>, Box<dyn Format>) {
+        (Box::new(Webhook::courier(self.clone())), Labelled::with_ids(format))
+    }
+
+    async fn check(&self, _tables: &[TableKey]) -> Result<Vec<Finding>, Fault> {
+        Webhook::courier(self.clone()).connection().probe().await?;
+        Ok(vec![Severity::Ok.finding(format!("{} takes connections", self.server.origin))])
+    }
+
+    fn namer(&self, topics: Topics) -> Namer {
+        Box::new(move |table| topic::escaped(&topics.prefix, table))
+    }
+}
+
+struct Webhook {
     settings: Settings,
     client: Client,
     last_seen: Mutex<Option<Instant>>,
@@ -46,7 +69,7 @@ pub fn signing_key(secret: &str) -> Option<Vec<u8>> {
 }
 
 impl Webhook {
-    pub fn sink(settings: Settings) -> impl Sink {
+    fn courier(settings: Settings) -> impl Sink {
         let client = Client::new("the webhook", &settings.server, MAX_ANSWER_BYTES);
         Courier::new(Arc::new(Self { settings, client, last_seen: Mutex::default() }))
     }

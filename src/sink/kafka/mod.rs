@@ -1,5 +1,6 @@
 //! The Kafka sink: idempotent, `acks=all`, one topic per table.
 
+mod downstream;
 mod lag;
 mod murmur;
 mod producer;

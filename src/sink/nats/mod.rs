@@ -1,8 +1,9 @@
 //! The NATS JetStream sink: one stream, one order, and a thread for each generation's connection.
 
+mod downstream;
 mod pipeline;
 mod session;
-pub mod subject;
+mod subject;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,8 +15,6 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use wakeline_actors::Fault;
 use wakeline_actors::format::{Record, Records, Undeliverable};
 use wakeline_actors::sink::{Connection, Outlet, Receipt, Sink};
-
-pub use session::check;
 
 use super::job::{Job, Permit};
 use crate::format::labelled::Label;
@@ -60,7 +59,7 @@ enum Command {
 }
 
 /// Its format must be labelled with [`subject::address`].
-pub struct Nats(pub Settings);
+struct Nats(Settings);
 
 impl Sink for Nats {
     fn orders_by_topic(&self) -> bool {
