@@ -136,46 +136,137 @@ fn twins_exposure(shaping: &dyn Shaping, known: &[Table], table: &Table) -> Opti
 }
 
 fn exposure(shaping: &dyn Shaping, old: &Table, new: &Table) -> Option<String> {
-    let is_hidden = |table: &Table, column: &Column| shaping.hides(&table.name, &column.name);
-    let place = |table: &Table, column: &Column| table.columns.iter().position(|other| other.name == column.name);
-    // Columns that have swapped names stand in each other's places.
-    let has_moved = |column: &Column| {
-        let has_crossed = |other: &Column| {
-            let [was_before, is_before] = [old, new].map(|table| Some(place(table, other)? < place(table, column)?));
-            was_before.zip(is_before).is_some_and(|(was, is)| was != is)
-        };
-        new.columns.iter().any(has_crossed)
-    };
-    let is_new = |column: &Column| place(old, column).is_none() || is_hidden(old, column) || has_moved(column);
-    // Or its name may have gone to a column that was added after it.
-    let is_lost = |column: &Column| {
-        let follows_new =
-            place(new, column).is_some_and(|at| new.columns[..at].iter().any(|other| place(old, other).is_none()));
-        place(new, column).is_none() || !is_hidden(new, column) || has_moved(column) || follows_new
-    };
-    // Where columns have only gone, its neighbour may be the one that was dropped, and it may have that name now.
-    let has_only_shrunk = new.columns.iter().all(|column| place(old, column).is_some());
-    let may_replace = |lost: &Column, column: &Column| {
-        let Some((one, other)) =
-            place(old, lost).zip(place(old, column)).filter(|_| has_only_shrunk && place(new, lost).is_none())
-        else {
-            return false;
-        };
-        lost.type_id == column.type_id
-            && old.columns[one.min(other) + 1..one.max(other)].iter().all(|between| place(new, between).is_none())
-    };
-    let is_open = |column: &&Column| !is_hidden(new, column) && !shaping.reveals(&new.name, &column.name);
-    let (mut lost, open) = (
-        old.columns.iter().filter(|column| is_hidden(old, column) && is_lost(column)),
-        new.columns.iter().filter(is_open),
-    );
-    let (lost, suspect) = lost
-        .clone()
-        .next()
-        .zip(open.clone().find(|column| is_new(column)))
-        .or_else(|| lost.find_map(|lost| Some((lost, open.clone().find(|column| may_replace(lost, column))?))))?;
+    let change = Alteration { shaping, old, new };
+    let (lost, suspect) = change.renamed().or_else(|| change.replaced())?;
     Some(format!(
         "{}.{} may be the hidden column {}.{} under another name. Add a rule that hides it too, or list it in `columns.reveal`",
         new.name, suspect.name, old.name, lost.name
     ))
+}
+
+/// Two shapes of what may be one table. Columns are matched by name, which is all that the log gives.
+struct Alteration<'a> {
+    shaping: &'a dyn Shaping,
+    old: &'a Table,
+    new: &'a Table,
+}
+
+impl Alteration<'_> {
+    /// A hidden column that may have lost its name, and an open one that may have come by its own only now.
+    fn renamed(&self) -> Option<(&Column, &Column)> {
+        let Self { old, new, .. } = self;
+        let is_lost = |column: &&Column| match place(new, column) {
+            None => true,
+            // Its name may have gone to a column that was added after it.
+            Some(at) if new.columns[..at].iter().any(|earlier| place(old, earlier).is_none()) => true,
+            Some(_) => !self.hides(new, column) || self.has_moved(column),
+        };
+        let is_new =
+            |column: &&Column| place(old, column).is_none() || self.hides(old, column) || self.has_moved(column);
+        self.hidden_before().find(is_lost).zip(self.open_now().find(is_new))
+    }
+
+    /// Where columns have only gone: a hidden one among them, and a neighbour of its type. That neighbour may be the
+    /// one that was dropped, and the hidden column may have its name now.
+    fn replaced(&self) -> Option<(&Column, &Column)> {
+        let Self { old, new, .. } = self;
+        if new.columns.iter().any(|column| place(old, column).is_none()) {
+            return None;
+        }
+        let is_gone = |column: &Column| place(new, column).is_none();
+        let are_neighbours = |a: &Column, b: &Column| {
+            place(old, a)
+                .zip(place(old, b))
+                .is_some_and(|(a, b)| old.columns[a.min(b) + 1..a.max(b)].iter().all(is_gone))
+        };
+        self.hidden_before().filter(|hidden| is_gone(hidden)).find_map(|lost| {
+            Some((lost, self.open_now().find(|open| open.type_id == lost.type_id && are_neighbours(lost, open))?))
+        })
+    }
+
+    /// Columns that have swapped names stand in each other's places.
+    fn has_moved(&self, column: &Column) -> bool {
+        self.new.columns.iter().any(|other| {
+            let [was_before, is_before] =
+                [self.old, self.new].map(|table| Some(place(table, other)? < place(table, column)?));
+            was_before.zip(is_before).is_some_and(|(was, is)| was != is)
+        })
+    }
+
+    fn hidden_before(&self) -> impl Iterator<Item = &Column> {
+        self.old.columns.iter().filter(|column| self.hides(self.old, column))
+    }
+
+    /// But for those that the config vouches for.
+    fn open_now(&self) -> impl Iterator<Item = &Column> {
+        let is_vouched_for = |column: &Column| self.shaping.reveals(&self.new.name, &column.name);
+        self.new.columns.iter().filter(move |column| !self.hides(self.new, column) && !is_vouched_for(column))
+    }
+
+    fn hides(&self, table: &Table, column: &Column) -> bool {
+        self.shaping.hides(&table.name, &column.name)
+    }
+}
+
+fn place(table: &Table, column: &Column) -> Option<usize> {
+    table.columns.iter().position(|other| other.name == column.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::ValueType;
+
+    /// Hides the columns `secret*` of the table `t`, and vouches for `vouched`.
+    struct Rules;
+
+    impl Shaping for Rules {
+        fn view(&self, table: &Table) -> Result<Table, Undeliverable> {
+            Ok(table.clone())
+        }
+
+        fn hides(&self, table: &TableName, column: &str) -> bool {
+            table.name == "t" && column.starts_with("secret")
+        }
+
+        fn reveals(&self, _: &TableName, column: &str) -> bool {
+            column == "vouched"
+        }
+
+        fn skips(&self, _: &TableName) -> &[Operation] {
+            &[]
+        }
+
+        fn unmatched(&self, _: &[&Table]) -> Option<String> {
+            None
+        }
+    }
+
+    /// The table's name, then its columns. `id` has a type of its own.
+    fn table(words: &str) -> Table {
+        let (name, columns) = words.split_once(' ').unwrap();
+        let column = |name: &str| Column { type_id: (name == "id").into(), ..Column::new(name, "", ValueType::Text) };
+        Table { name: TableName::new("", name), columns: columns.split(' ').map(column).collect(), ..Table::gaps() }
+    }
+
+    #[test]
+    fn a_column_is_suspect_if_it_may_be_a_hidden_one() {
+        for (old, new, suspect) in [
+            ("t id secret a", "t id secret a", None),
+            ("t id secret a", "t id secret a b", None),
+            ("t id secret a", "t id secret b", None),
+            ("t id secret a", "t id secret2 a", None),
+            ("t id secret a", "t id vouched a", None),
+            ("t a id secret", "t a id", None),
+            ("t id secret a", "t id b a", Some("t.b")),
+            ("t id secret a", "t id a secret", Some("t.a")),
+            ("t id secret a", "t id b a secret", Some("t.b")),
+            ("t id secret a", "t id a", Some("t.a")),
+            ("t id secret a b", "t id b", Some("t.b")),
+            ("t id secret a", "u id secret a", Some("u.secret")),
+        ] {
+            let objection = exposure(&Rules, &table(old), &table(new));
+            assert_eq!(objection.as_deref().and_then(|text| text.split(' ').next()), suspect, "{old} to {new}");
+        }
+    }
 }
