@@ -6,3 +6,9 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     let scored = candidates.into_iter().map(|candidate| (strsim::jaro_winkler(&word, candidate), candidate));
     scored.filter(|(score, _)| *score > 0.82).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, candidate)| candidate)
 }
+
+/// Like "1 table" and "2 tables".
+pub fn counted(amount: impl std::fmt::Display, noun: &str) -> String {
+    let amount = amount.to_string();
+    format!("{amount} {noun}{}", if amount == "1" { "" } else { "s" })
+}

@@ -10,6 +10,7 @@ use crate::config::{Config, RegistryConfig};
 use crate::registry::{builtin, external};
 use crate::sink::blocking;
 use crate::sink::kafka::topics::IfAbsent;
+use crate::wording::counted;
 
 pub async fn check(config: &Config, offline: bool) -> Result<(), Failure> {
     let mut errors = show("config", &[Severity::Ok.finding("is valid")]);
@@ -47,8 +48,7 @@ pub async fn check(config: &Config, offline: bool) -> Result<(), Failure> {
     }
     match errors {
         0 => Ok(()),
-        1 => Err(Failure::Runtime("1 finding must be mended".into())),
-        _ => Err(Failure::Runtime(format!("{errors} findings must be mended"))),
+        _ => Err(Failure::Runtime(format!("{} must be mended", counted(errors, "finding")))),
     }
 }
 

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::client::Client;
 use super::{Failure, terminal};
+use crate::wording::counted;
 
 /// Of each kind of line, so that a source fits on a screen.
 const MAX_SHOWN: usize = 5;
@@ -80,13 +81,16 @@ impl Screen {
         if source["restarts"] != 0 {
             self.add(
                 "breaker",
-                format!("{}, after {}", text(&source["breaker"]), count(&source["restarts"], "restart")),
+                format!("{}, after {}", text(&source["breaker"]), counted(&source["restarts"], "restart")),
             );
         }
         if let Some(position) = source["read_position"].as_str() {
             let (seconds, bytes) = (number(&source["lag_seconds"]), size(&source["lag_bytes"]));
             let time = if seconds < 60.0 { format!("{seconds:.1} s") } else { time(seconds) };
-            self.add("lag", format!("{time} and {bytes}; reading {} at {position}", count(&source["tables"], "table")));
+            self.add(
+                "lag",
+                format!("{time} and {bytes}; reading {} at {position}", counted(&source["tables"], "table")),
+            );
         }
         self.disks(source);
         items(&source["sinks"]).for_each(|sink| self.sink(sink));
@@ -124,16 +128,17 @@ impl Screen {
     }
 
     fn sink(&mut self, sink: &Value) {
-        let (events, bytes) = (number(&sink["events_per_second"]), size(&sink["bytes_per_second"]));
+        let (events, bytes) =
+            (counted(number(&sink["events_per_second"]).round(), "event"), size(&sink["bytes_per_second"]));
         let (name, position) = (text(&sink["name"]), text(&sink["position"]));
-        self.add("sink", format!("{name}: {events:.0} events/s, {bytes}/s, at {position}"));
+        self.add("sink", format!("{name}: {events}/s, {bytes}/s, at {position}"));
         if sink["spooled_events"] != 0 {
             let copy = if sink["spool_is_only_copy"] == true {
                 "the spool is the only copy"
             } else {
                 "the source still has them"
             };
-            let (events, bytes) = (count(&sink["spooled_events"], "event"), size(&sink["spooled_bytes"]));
+            let (events, bytes) = (counted(&sink["spooled_events"], "event"), size(&sink["spooled_bytes"]));
             self.add("  spool", format!("{events} ({bytes}); {copy}"));
         }
         let mut worst: Vec<_> = items(&sink["consumers"]).collect();
@@ -142,7 +147,7 @@ impl Screen {
         self.add_some("  group", worst, |screen, lag| {
             let age = lag["seconds"].as_f64().map(|seconds| format!(" and {}", time(seconds))).unwrap_or_default();
             let (group, messages, topic) =
-                (text(&lag["group"]), count(&lag["messages"], "message"), text(&lag["topic"]));
+                (text(&lag["group"]), counted(&lag["messages"], "message"), text(&lag["topic"]));
             screen.add("  group", format!("{group} lags by up to {messages}{age}, in {topic}/{}", lag["partition"]));
         });
     }
@@ -152,7 +157,7 @@ impl Screen {
         let bar = "#".repeat((done * BAR_WIDTH as f64) as usize);
         let left = snapshot["seconds_left"].as_f64().map(|left| format!("{} left", time(left)));
         let (table, rows, state) =
-            (text(&snapshot["table"]), count(&snapshot["rows"], "row"), text(&snapshot["state"]));
+            (text(&snapshot["table"]), counted(&snapshot["rows"], "row"), text(&snapshot["state"]));
         let percent = (done * 100.0) as u32;
         self.add(
             "snapshot",
@@ -161,10 +166,11 @@ impl Screen {
     }
 
     fn held(&mut self, held: &Value) {
-        let (events, bytes) = (count(&held["events"], "event"), size(&held["bytes"]));
+        let (events, bytes) = (counted(&held["events"], "event"), size(&held["bytes"]));
         self.add("held", format!("{} for sink {}: {events} ({bytes})", text(&held["table"]), text(&held["sink"])));
         let key = held["key"].as_str().map(|key| format!(", key {key}")).unwrap_or_default();
-        let record = held["record_bytes"].as_u64().map(|bytes| format!(", {bytes} bytes")).unwrap_or_default();
+        let record =
+            held["record_bytes"].as_u64().map(|bytes| format!(", {}", counted(bytes, "byte"))).unwrap_or_default();
         self.add("  first", format!("event {}{key}{record}", text(&held["event_id"])));
         self.add("  why", text(&held["cause"]));
         self.add("  then", text(&held["command"]));
@@ -192,10 +198,6 @@ pub fn text(value: &Value) -> &str {
 
 fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or_default()
-}
-
-fn count(amount: &Value, noun: &str) -> String {
-    format!("{amount} {noun}{}", if amount == 1 { "" } else { "s" })
 }
 
 fn size(bytes: &Value) -> String {

@@ -48,7 +48,7 @@ fn the_statements_that_run_asks_of_the_owner_do_not_break_writes() {
 fn check_changes_nothing() {
     let db = Database::new(&Load::table("items", 1));
     let service = Service::new(&db.to_file("replica_identity = 'full'"));
-    assert_contains(&service.check().expect(0).stdout, "1 tables can be captured");
+    assert_contains(&service.check().expect(0).stdout, "1 table can be captured");
     assert!(db.slots().is_empty() && db.column("SELECT pubname FROM pg_publication").is_empty());
     assert_eq!(db.value("SELECT relreplident FROM pg_class WHERE relname = 'items'"), "d");
     assert!(!service.path("state").exists() && !service.path("events.jsonl").exists());

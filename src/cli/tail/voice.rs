@@ -12,6 +12,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 use super::flags::SOURCE;
 use crate::sink::stdout;
 use crate::terminal;
+use crate::wording::counted;
 
 const FLAGS: [(&str, &str); 27] = [
     ("the source's `url`", "--connection"),
@@ -61,8 +62,7 @@ pub fn streaming(tables: usize, position: &str) {
     IS_STREAMING.store(true, Relaxed);
     say(&match tables {
         0 => format!("streaming from {position}, but no table is captured yet"),
-        1 => format!("streaming 1 table from {position}"),
-        _ => format!("streaming {tables} tables from {position}"),
+        _ => format!("streaming {} from {position}", counted(tables, "table")),
     });
 }
 

@@ -12,6 +12,7 @@ use super::{Amp, Settings, table};
 use crate::amp::RocksStore;
 use crate::check::{Finding, Severity};
 use crate::source::Upstream;
+use crate::wording::counted;
 
 /// A query that cannot be streamed is refused only once it runs, and one that can may stay silent.
 const TRIAL: Duration = Duration::from_secs(2);
@@ -55,8 +56,11 @@ impl Upstream for Settings {
         if let Ok(first) = tokio::time::timeout(TRIAL, stream.try_next()).await {
             first.map_err(fault)?;
         }
-        let mut findings =
-            vec![Severity::Ok.finding(format!("{} streams the query's {columns} columns", self.address()))];
+        let mut findings = vec![Severity::Ok.finding(format!(
+            "{} streams the query's {}",
+            self.address(),
+            counted(columns, "column")
+        ))];
         if self.client.exposes_token() {
             findings.push(Severity::Warning.finding("`token` crosses the network unencrypted. Use amps://"));
         }

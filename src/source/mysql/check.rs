@@ -18,6 +18,7 @@ use super::wire::{Connection, Error, Pool, code, quote_name, quote_table};
 use super::{Settings, Url};
 use crate::check::{Finding, Severity};
 use crate::source::starter::{Database, Setback, plain_name};
+use crate::wording::counted;
 
 const ADVISED_RETENTION_HOURS: f64 = 24.0;
 
@@ -87,10 +88,10 @@ pub async fn check(settings: &Settings, reads_tables: bool) -> Result<Vec<Findin
     let Overview { refused, obstacles, tables, pool, server, .. } = overview(settings).await?;
     let mut connection = pool.get().await?;
     let mut findings = vec![Severity::Ok.finding(format!(
-        "{} runs {}, and has {} tables to capture",
+        "{} runs {}, and has {} to capture",
         pool.host,
         server.variable("version"),
-        tables.len()
+        counted(tables.len(), "table")
     ))];
     findings.extend(obstacles.into_iter().map(|obstacle| Severity::Error.finding(obstacle)));
     findings.extend(

@@ -11,6 +11,7 @@ use super::catalog::{Inventory, Listed};
 use super::slot::Slot;
 use super::wire::{Connection, Error, Pool, Provider, quote_name};
 use crate::check::{Finding, Severity};
+use crate::wording::counted;
 
 const UNGUARDED_STANDBY: &str = "SELECT NOT pg_is_in_recovery() AND current_setting('synchronized_standby_slots') = ''
     AND EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical')";
@@ -71,7 +72,7 @@ pub async fn check(settings: &Settings, reads_tables: bool, has_state: bool) -> 
     findings.extend(check_publication(settings, &inventory, &capture));
     let tables: Vec<_> = capture.usable().collect();
     findings.extend(check_tables(settings, &inventory, &tables, reads_tables));
-    findings.push(Severity::Ok.finding(format!("{} tables can be captured", tables.len())));
+    findings.push(Severity::Ok.finding(format!("{} can be captured", counted(tables.len(), "table"))));
     Ok(findings)
 }
 
