@@ -12,6 +12,8 @@ pub mod format;
 mod generated;
 pub mod http;
 pub mod import;
+#[cfg(test)]
+mod layers;
 pub mod logging;
 mod origin;
 pub mod pattern;
