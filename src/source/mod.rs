@@ -24,7 +24,7 @@ use crate::check::{Finding, TableKey};
 #[cfg(not(feature = "amp"))]
 pub const WITHOUT_AMP: &str = "this wakeline was built without Amp. Build it with the Cargo feature `amp`";
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Postgres,
     Mysql,
@@ -33,12 +33,14 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub fn of(url: &str) -> Self {
-        match url.trim().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase()).as_deref() {
-            Some("amp" | "amps") => Self::Amp,
-            Some("mysql" | "mariadb") => Self::Mysql,
-            // libpq's key=value form has no scheme.
-            _ => Self::Postgres,
+    pub fn of(url: &str) -> Result<Self, &'static str> {
+        let scheme = url.trim().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+        // libpq's key=value form has no scheme.
+        match scheme.as_deref().filter(|scheme| !scheme.contains('=')) {
+            None | Some("postgres" | "postgresql") => Ok(Self::Postgres),
+            Some("mysql" | "mariadb") => Ok(Self::Mysql),
+            Some("amp" | "amps") => Ok(Self::Amp),
+            Some(_) => Err("it must start with postgres://, mysql://, mariadb://, amp:// or amps://"),
         }
     }
 }
@@ -126,4 +128,19 @@ pub struct Claim {
     pub place: String,
     /// If it makes the server keep its log while nobody reads it: the statement that removes it.
     pub removal: Option<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_scheme_picks_the_kind_of_source() {
+        assert_eq!(Kind::of(" MariaDB://u@h"), Ok(Kind::Mysql));
+        assert_eq!(Kind::of("amps://h"), Ok(Kind::Amp));
+        for url in ["postgresql://u@h", "user=u", "user=u password=mysql://x"] {
+            assert_eq!(Kind::of(url), Ok(Kind::Postgres));
+        }
+        assert!(Kind::of("jdbc:mysql://h").unwrap_err().contains("mysql://"));
+    }
 }

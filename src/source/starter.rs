@@ -34,7 +34,7 @@ pub enum Setback {
 
 /// Paths in the URL are taken relative to `base`.
 pub async fn starter(url: &str, base: &Path) -> Result<Starter, Setback> {
-    match Kind::of(url) {
+    match Kind::of(url).map_err(|reason| Setback::Url(reason.into()))? {
         Kind::Postgres => postgres::starter(url, base).await.map(Starter::Database),
         Kind::Mysql => mysql::starter(url, base).await.map(Starter::Database),
         #[cfg(feature = "amp")]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use wakeline_actors::GapPolicy;
 use wakeline_actors::model::{Table, TableName};
 
-use super::Common;
+use super::{Common, unusable_url};
 use crate::amp::{Client, DEFAULT_RETENTION};
 use crate::config::keys::source::Source;
 use crate::config::parse::Mistake;
@@ -36,8 +36,7 @@ pub fn resolve(section: &Source, common: Common, state_dir: &Path) -> Result<Arc
 }
 
 fn client(section: &Source, base: &Path) -> Result<Client, Mistake> {
-    let mut client = Client::new(&section.url.get_ref().0)
-        .map_err(|error| Mistake::at(&section.url, format!("`url` is not usable: {error}")))?;
+    let mut client = Client::new(&section.url.get_ref().0).map_err(|error| unusable_url(section, error))?;
     // An empty one lets "${TOKEN:-}" stand for none.
     if let Some(token) = section.token.as_ref().filter(|token| !token.get_ref().0.is_empty()) {
         client = client.token(token.get_ref().0.trim()).map_err(|error| Mistake::at(token, error.to_string()))?;

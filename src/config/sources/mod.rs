@@ -115,12 +115,14 @@ pub fn resolve(
 }
 
 fn resolve_one(name: &str, section: &Source, base: &Path, state_dir: &Path) -> Result<SourceConfig, Mistake> {
-    let kind = Kind::of(&section.url.get_ref().0);
+    let kind = Kind::of(&section.url.get_ref().0).map_err(|reason| unusable_url(section, reason))?;
     let is_amp = kind == Kind::Amp;
     only_if!(section, is_amp, "an amp:// or amps:// `url`": query table key token retention ca_file);
     only_if!(section, !is_amp, "a database as the source": password password_file password_command tables snapshot
         snapshot_threads snapshot_rate slot publication failover unchanged_toast replica_identity messages pacing
         schemas start_at table_skip_operations table_keys columns);
+    only_if!(section, kind == Kind::Postgres, "a postgres:// `url`": slot publication failover unchanged_toast
+        replica_identity messages pacing);
     if let Some(threads) =
         section.snapshot_threads.as_ref().filter(|threads| threads.get_ref().get() > MAX_SNAPSHOT_THREADS)
     {
@@ -167,6 +169,10 @@ mod amp {
     pub fn resolve(section: &Source, _: Common, _: &Path) -> Result<Arc<dyn Upstream>, Mistake> {
         Err(Mistake::at(&section.url, crate::source::WITHOUT_AMP))
     }
+}
+
+fn unusable_url(section: &Source, reason: impl std::fmt::Display) -> Mistake {
+    Mistake::at(&section.url, format!("`url` is not usable: {reason}"))
 }
 
 fn password(section: &Source, base: &Path) -> Result<Option<String>, Mistake> {

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use super::Common;
+use super::{Common, unusable_url};
 use crate::config::keys::source::Source;
 use crate::config::parse::Mistake;
 use crate::source::Upstream;
 use crate::source::mysql::{Settings, Url, parse_position};
 
 pub fn resolve(section: &Source, common: Common) -> Result<Arc<dyn Upstream>, Mistake> {
-    only_if!(section, false, "a postgres:// `url`": slot publication failover unchanged_toast replica_identity messages pacing);
     let url = Url::parse(&section.url.get_ref().0, common.base);
-    let mut url = url.map_err(|reason| Mistake::at(&section.url, format!("`url` is not usable: {reason}")))?;
+    let mut url = url.map_err(|reason| unusable_url(section, reason))?;
     url.password = common.password.or(url.password);
     url.password_command = common.password_command;
     let start_at = section

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Common;
+use super::{Common, unusable_url};
 use crate::config::keys::source::{Pacing, ReplicaIdentity, Source};
 use crate::config::parse::Mistake;
 use crate::config::value;
@@ -15,8 +15,7 @@ pub fn resolve(section: &Source, common: Common) -> Result<Arc<dyn Upstream>, Mi
 
 fn settings(section: &Source, common: Common) -> Result<Settings, Mistake> {
     let conninfo = ConnInfo::parse(&section.url.get_ref().0, common.base);
-    let mut conninfo =
-        conninfo.map_err(|reason| Mistake::at(&section.url, format!("`url` is not usable: {reason}")))?;
+    let mut conninfo = conninfo.map_err(|reason| unusable_url(section, reason))?;
     conninfo.password = common.password.or(conninfo.password);
     conninfo.password_command = common.password_command;
     let is_slot_name =
