@@ -44,7 +44,7 @@ pub struct TableKey {
 
 impl TableKey {
     pub fn of(table: &Table) -> Self {
-        let columns = table.key.iter().map(|&column| table.columns[column].name.clone()).collect();
+        let columns = table.key_names().map(str::to_owned).collect();
         Self { name: table.name.clone(), columns, whole_before: table.whole_before }
     }
 }

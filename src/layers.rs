@@ -5,15 +5,16 @@ use std::path::Path;
 use regex::Regex;
 
 /// A module may use those of the rows above its own.
-const LAYERS: [&[&str]; 9] = [
+const LAYERS: [&[&str]; 10] = [
     &["check", "http", "origin", "pattern", "secret_command", "terminal", "wording"],
     &["format", "logging"],
     &["amp", "shaping", "sink"],
     &["cluster", "registry", "source"],
     &["config"],
-    &["import", "verify"],
+    &["import"],
     &["service"],
     &["admin"],
+    &["verify"],
     &["cli"],
 ];
 

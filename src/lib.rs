@@ -24,4 +24,5 @@ pub mod shaping;
 pub mod sink;
 pub mod source;
 mod terminal;
+pub mod verify;
 mod wording;

@@ -106,8 +106,13 @@ impl Ledger {
     }
 
     pub fn checkpoint(&self) -> Progress {
-        let passed = &mut self.0.lock().passed;
-        std::mem::replace(passed, Progress { cursor: passed.cursor, ..Progress::default() })
+        let state = &mut *self.0.lock();
+        #[cfg(test)]
+        if let Some(last) = state.entries.back().filter(|_| crate::simulation::checkpoints_ahead()) {
+            state.passed.cursor.position = last.through;
+        }
+        let cursor = state.passed.cursor;
+        std::mem::replace(&mut state.passed, Progress { cursor, ..Progress::default() })
     }
 
     pub fn position(&self) -> Position {

@@ -19,6 +19,8 @@ mod registry;
 mod roster;
 mod runtime;
 pub mod shaping;
+#[cfg(test)]
+mod simulation;
 pub mod sink;
 mod snapshotter;
 pub mod source;
@@ -33,6 +35,7 @@ pub use engine::{Engine, Refusal, SourceHandle};
 pub use fault::{Fault, FaultKind};
 pub use publisher::Release;
 pub use registry::{ChangeKind, ColumnChange, Compatibility, JudgedChange, OnIncompatible, Verdict, Version};
+pub use snapshotter::scan;
 pub use spec::{
     Backpressure, Extras, GapPolicy, LagLimit, Lease, SinkSpec, SinkTuning, SourceSpec, SupervisionSpec, Tunable,
     Tuning,

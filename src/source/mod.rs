@@ -2,6 +2,7 @@
 
 #[cfg(feature = "amp")]
 pub mod amp;
+mod by_key;
 pub mod mysql;
 mod pool;
 pub mod postgres;
@@ -14,8 +15,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use wakeline_actors::Fault;
-use wakeline_actors::model::Table;
-use wakeline_actors::source::{LogGauge, Source};
+use wakeline_actors::model::{Table, TableName};
+use wakeline_actors::source::{LogGauge, Source, Tables};
 
 pub use selection::TableSelection;
 
@@ -96,6 +97,11 @@ pub trait Upstream: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Opens its tables for reading, beside the service and without touching its log. `None` if it has none.
+    async fn read_tables(&self) -> Result<Option<Readable>, Fault> {
+        Ok(None)
+    }
+
     /// The same source as `wakeline tail` reads it, if that differs. Its leftovers are removed unless a slot is named.
     fn for_tail(&self, _tailing: Tailing) -> Option<Arc<dyn Upstream>> {
         None
@@ -110,6 +116,12 @@ pub trait Upstream: Send + Sync {
     async fn remove_leftovers(&self) -> Result<Option<String>, Fault> {
         Ok(None)
     }
+}
+
+pub struct Readable {
+    pub tables: Arc<dyn Tables>,
+    /// Those that the config asks for, each with why it cannot be captured, if it cannot.
+    pub wanted: Vec<(TableName, Option<String>)>,
 }
 
 /// What the command line of `wakeline tail` says beyond a source's keys.
