@@ -8,6 +8,23 @@ use crate::format::value::scalar::{self, FloatForm};
 use crate::format::value::{Malformed, binary, decimal, interval, temporal};
 use crate::format::{iso8601, json, signature};
 
+/// A pattern for the types whose cells are written as they are, as strings, in JSON and in Avro.
+macro_rules! plain_text {
+    () => {
+        ValueType::Text
+            | ValueType::Xml
+            | ValueType::Enum { .. }
+            | ValueType::Bits { .. }
+            | ValueType::Map
+            | ValueType::Point
+            | ValueType::Geometry
+            | ValueType::Geography
+            | ValueType::LabelPath
+            | ValueType::SearchVector
+    };
+}
+pub(super) use plain_text;
+
 pub fn writer(value_type: &ValueType) -> CellWriter {
     match value_type {
         ValueType::Bool => cells::boolean::<Json>(),
@@ -40,17 +57,7 @@ pub fn writer(value_type: &ValueType) -> CellWriter {
         ValueType::TimestampTz { .. } => cells::utc_string::<Json>(temporal::utc_timestamp, 0),
         ValueType::Interval => verbatim::<Json>(|text| interval::interval(text).map(drop)),
         ValueType::Array { element, delimiter } => cells::array(writer(element), *delimiter, None),
-        ValueType::Text
-        | ValueType::Uuid
-        | ValueType::Xml
-        | ValueType::Enum { .. }
-        | ValueType::Bits { .. }
-        | ValueType::Map
-        | ValueType::Point
-        | ValueType::Geometry
-        | ValueType::Geography
-        | ValueType::LabelPath
-        | ValueType::SearchVector => cells::string::<Json>(),
+        ValueType::Uuid | plain_text!() => cells::string::<Json>(),
     }
 }
 
@@ -88,19 +95,7 @@ pub fn spelling(value_type: &ValueType) -> String {
         ValueType::TimestampTz { .. } => "ISO UTC timestamp",
         ValueType::Bits { length: Some(length), varying: false } => return format!("string of {length} bits"),
         ValueType::Array { element, .. } => return format!("array of {}", spelling(element)),
-        ValueType::Time { .. }
-        | ValueType::Interval
-        | ValueType::Text
-        | ValueType::Uuid
-        | ValueType::Xml
-        | ValueType::Enum { .. }
-        | ValueType::Bits { .. }
-        | ValueType::Map
-        | ValueType::Point
-        | ValueType::Geometry
-        | ValueType::Geography
-        | ValueType::LabelPath
-        | ValueType::SearchVector => "string",
+        ValueType::Time { .. } | ValueType::Interval | ValueType::Uuid | plain_text!() => "string",
     };
     spelling.into()
 }

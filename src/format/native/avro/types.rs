@@ -6,7 +6,7 @@ use crate::format::avro::binary::{self, Avro};
 use crate::format::avro::schema::{Kind, Schema};
 use crate::format::cells::{self, CellWriter, Fault};
 use crate::format::encoding::Encoding;
-use crate::format::native::types::{verbatim, zoned_time};
+use crate::format::native::types::{plain_text, verbatim, zoned_time};
 use crate::format::value::decimal::{self, Numeric};
 use crate::format::value::temporal::{self, MICROS_PER_DAY, Timestamp};
 use crate::format::value::{self, Extended, Malformed, interval};
@@ -61,16 +61,7 @@ pub fn map(value_type: &ValueType) -> (Schema, CellWriter) {
             (Schema::array(items.optional()), Avro::array_cells(write, *delimiter, true, None))
         }
         // An Avro enum would make a new label a change that old readers fail on.
-        ValueType::Enum { .. }
-        | ValueType::Text
-        | ValueType::Xml
-        | ValueType::Bits { .. }
-        | ValueType::Map
-        | ValueType::Point
-        | ValueType::Geometry
-        | ValueType::Geography
-        | ValueType::LabelPath
-        | ValueType::SearchVector => (Kind::String.into(), cells::string::<Avro>()),
+        plain_text!() => (Kind::String.into(), cells::string::<Avro>()),
     }
 }
 
