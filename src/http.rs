@@ -1,8 +1,12 @@
-//! The HTTP client's settings, wherever a request carries a secret.
+//! The HTTP client's settings, wherever a request carries a secret, and how a URL is escaped.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use ureq::config::ConfigBuilder;
 use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, TlsProvider};
 use ureq::typestate::AgentScope;
+
+/// What is escaped in a part of a URL.
+pub const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// It uses no proxy and follows no redirect, so a request goes to its address and no other.
 /// Without `authorities` it trusts the system's.

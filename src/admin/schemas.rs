@@ -146,7 +146,7 @@ fn version(version: &Version) -> VersionView {
         since: humantime::format_rfc3339_seconds(since).to_string(),
         accepted: !version.accepted.is_empty(),
         columns: table.columns.iter().map(column).collect(),
-        key: table.key.iter().map(|&key| table.columns[key].name.clone()).collect(),
+        key: table.key_names().map(str::to_owned).collect(),
     }
 }
 

@@ -1,10 +1,10 @@
 //! Where the database is, and how to log in.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, utf8_percent_encode};
 
 use super::{Database, Import};
+use crate::http::ESCAPED;
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const ESCAPED_IN_QUERY: &AsciiSet = &ESCAPED.remove(b'/');
 
 impl Import {

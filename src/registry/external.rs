@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::utf8_percent_encode;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use ureq::http::{Method, Request, Uri};
@@ -15,13 +15,13 @@ use wakeline_actors::format::{Registrar, Undeliverable, WireSchema};
 
 use super::{CONTENT_TYPE, MAX_BODY_BYTES, MAX_ID, NOT_PERMITTED};
 use crate::check::{Finding, Severity};
+use crate::http::ESCAPED;
 use crate::origin::names_loopback;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const REQUESTS_AT_ONCE: usize = 4;
 /// Confluent names the field first, and goes on to quote the whole earlier schema.
 const MAX_REASON_CHARS: usize = 700;
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
 pub struct Settings {
     /// Without the login and without a final slash.

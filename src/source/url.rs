@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{percent_decode_str, utf8_percent_encode};
+
+use crate::http::ESCAPED;
 
 pub type Pairs = BTreeMap<String, String>;
 
@@ -53,8 +55,7 @@ pub fn connect_timeout(pairs: &Pairs) -> Result<u64, &'static str> {
 }
 
 pub fn encode(text: &str) -> String {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
-    utf8_percent_encode(text, RESERVED).to_string()
+    utf8_percent_encode(text, ESCAPED).to_string()
 }
 
 /// The pairs as the end of a URL, with its `?` if there are any, and without their secrets.

@@ -28,6 +28,7 @@ use self::catalog::Catalog;
 use self::keeper::{Keeper, Request};
 use crate::check::{Finding, Severity};
 use crate::sink::kafka::{self, topics::IfAbsent};
+use crate::wording::counted;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -109,8 +110,8 @@ pub async fn check(settings: Settings) -> Result<Vec<Finding>, Fault> {
         match topic::inspect(&settings, IfAbsent::Rehearse)? {
             None => findings.push(Severity::Ok.finding(format!("the topic {name} will be created"))),
             Some(description) => {
-                let count = topic::Log::read_whole(&settings)?.1.versions().len();
-                findings.push(Severity::Ok.finding(format!("the topic {name} holds {count} schema versions")));
+                let versions = counted(topic::Log::read_whole(&settings)?.1.versions().len(), "schema version");
+                findings.push(Severity::Ok.finding(format!("the topic {name} holds {versions}")));
                 findings.extend(topic::doubt(name, &description).map(|doubt| Severity::Warning.finding(doubt)));
             }
         }
