@@ -3,6 +3,7 @@
 pub mod admin;
 #[cfg(feature = "amp")]
 pub mod amp;
+pub mod check;
 pub mod cli;
 pub mod cluster;
 pub mod config;
@@ -14,7 +15,10 @@ pub mod fuzzing;
 mod generated;
 pub mod http;
 pub mod import;
+#[cfg(test)]
+mod layers;
 pub mod logging;
+mod origin;
 pub mod pattern;
 pub mod registry;
 pub mod secret_command;
@@ -22,4 +26,6 @@ pub mod service;
 pub mod shaping;
 pub mod sink;
 pub mod source;
+mod terminal;
 pub mod verify;
+mod wording;

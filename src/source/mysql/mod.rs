@@ -26,14 +26,15 @@ use wakeline_actors::Fault;
 use wakeline_actors::model::{Column, Table, TableName};
 use wakeline_actors::source::{Resume, Session, Source};
 
-pub use check::overview;
+pub(super) use check::starter;
 pub use mark::parse_position;
 pub use wire::Url;
 
 use self::mark::Files;
 use self::schema::describe::SYSTEM_DATABASES;
 use self::schema::history::is_shadow;
-use super::{Finding, Readable, TableSelection, Tailing, Upstream};
+use super::{Readable, TableSelection, Tailing, Upstream};
+use crate::check::Finding;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -140,6 +141,11 @@ impl Upstream for Settings {
     }
 
     async fn tables(&self) -> Result<Vec<Arc<Table>>, Fault> {
-        Ok(overview(self).await?.tables.iter().map(|(name, definition)| Arc::new(definition.table(name))).collect())
+        Ok(check::overview(self)
+            .await?
+            .tables
+            .iter()
+            .map(|(name, definition)| Arc::new(definition.table(name)))
+            .collect())
     }
 }

@@ -2,7 +2,7 @@
 
 mod capture;
 mod catalog;
-pub mod check;
+mod check;
 mod connect;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
@@ -10,6 +10,7 @@ mod lsn;
 mod memo;
 mod obstacles;
 mod slot;
+mod starter;
 mod stream;
 mod survey;
 mod tables;
@@ -26,8 +27,8 @@ use wakeline_actors::Fault;
 use wakeline_actors::model::{Column, Operation};
 use wakeline_actors::source::{Resume, Session, Source};
 
+pub(super) use starter::starter;
 pub use wire::ConnInfo;
-pub(super) use wire::{Socket, choice, url_pairs};
 
 use self::lsn::Lsn;
 use super::{TableSelection, Tailing};

@@ -14,7 +14,8 @@ use super::survey::Database;
 use super::tables::TableReads;
 use super::wire::{Connection, Pool, code, quote_name};
 use super::{Postgres, Settings, capture, check};
-use crate::source::{Claim, Finding, Readable, Upstream};
+use crate::check::Finding;
+use crate::source::{Claim, Readable, Upstream};
 
 #[async_trait(?Send)]
 impl Upstream for Settings {
@@ -52,7 +53,7 @@ impl Upstream for Settings {
         Ok(Some(slot::gauge(&mut connection, &self.slot).await?))
     }
 
-    async fn keys(&self) -> Result<Vec<crate::source::TableKey>, Fault> {
+    async fn keys(&self) -> Result<Vec<crate::check::TableKey>, Fault> {
         capture::keys(self).await
     }
 
