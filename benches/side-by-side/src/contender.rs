@@ -12,12 +12,14 @@ use crate::rig::Rig;
 use crate::workload::{PUBLICATION, SLOT, TABLE, Workload};
 
 pub const SNAPSHOT_THREADS: u32 = 2;
+const STATE_TOPIC: &str = "state";
 const STOP_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Contender {
     Wakeline,
     AvroWakeline,
+    ExactlyOnce,
     UnpacedWakeline,
     Debezium,
     Recvlogical,
@@ -32,6 +34,7 @@ impl fmt::Display for Contender {
         formatter.write_str(match self {
             Self::Wakeline => "wakeline",
             Self::AvroWakeline => "wakeline in Avro",
+            Self::ExactlyOnce => "wakeline, exactly-once",
             Self::UnpacedWakeline => "wakeline with pacing off",
             Self::Debezium => "Debezium",
             Self::Recvlogical => "pg_recvlogical",
@@ -63,7 +66,7 @@ impl<'a> Turn<'a> {
         }
         let is_avro = match contender {
             Contender::AvroWakeline => true,
-            Contender::Wakeline | Contender::UnpacedWakeline => rig.options.encoding == "avro",
+            Contender::Wakeline | Contender::ExactlyOnce | Contender::UnpacedWakeline => rig.options.encoding == "avro",
             _ => false,
         };
         let registry = is_avro.then(|| format!("127.0.0.1:{}", free_port()));
@@ -79,7 +82,9 @@ impl<'a> Turn<'a> {
 
     pub fn start(&self) -> Running {
         match self.contender {
-            Contender::Wakeline | Contender::AvroWakeline | Contender::UnpacedWakeline => self.start_wakeline(),
+            Contender::Wakeline | Contender::AvroWakeline | Contender::ExactlyOnce | Contender::UnpacedWakeline => {
+                self.start_wakeline()
+            }
             Contender::Debezium => Running::Debezium(debezium::start(self)),
             Contender::Recvlogical => Running::Recvlogical(start_recvlogical(
                 &self.rig.postgres,
@@ -93,6 +98,9 @@ impl<'a> Turn<'a> {
     pub fn clean_up(self) {
         self.workload.drop_slot(SLOT);
         self.rig.kafka.delete_topic(&self.topic());
+        if self.contender == Contender::ExactlyOnce {
+            self.rig.kafka.delete_topic(STATE_TOPIC);
+        }
     }
 
     /// With default settings, but for what the case is about.
@@ -103,6 +111,10 @@ impl<'a> Turn<'a> {
             _ => "snapshot = 'never'".to_owned(),
         };
         let pacing = if self.contender == Contender::UnpacedWakeline { "pacing = 'off'" } else { "" };
+        let delivery = match self.contender {
+            Contender::ExactlyOnce => format!("delivery = 'exactly-once'\nstate_topic = '{STATE_TOPIC}'"),
+            _ => String::new(),
+        };
         let avro = self.registry.as_ref().map(|address| format!("encoding = 'avro'\n[registry]\nlisten = '{address}'"));
         let pipeline = format!(
             "[sources.bench]
@@ -118,6 +130,7 @@ impl<'a> Turn<'a> {
              brokers = '{brokers}'
              topic_prefix = '{topic_prefix}'
              format = '{format}'
+             {delivery}
              {avro}",
             url = self.rig.database_url(&self.workload.database),
             brokers = self.rig.kafka.brokers(),

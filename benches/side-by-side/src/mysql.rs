@@ -63,7 +63,7 @@ pub fn run(options: &Options, cases: &[Case], report: &mut Report) {
             bench.kafka.create_topic(TOPIC, 1, &[]);
             rig::wait_until_it_rests(&bench.kafka);
             let running = bench.start(contender, case, turn.folder());
-            let mut figures = throughput::time(running.sandbox(), contender, rows, || bench.kafka.record_count(TOPIC));
+            let mut figures = throughput::time(running.sandbox(), rows, || bench.kafka.record_count(TOPIC));
             running.stop();
             figures.insert(Metric::ValueSize, check_topic(&bench.kafka, TOPIC, contender, &Decoder::Json, rows));
             bench.kafka.delete_topic(TOPIC);

@@ -4,12 +4,12 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use crate::contender::Contender;
+use crate::contender::Contender::{self, *};
 
 pub const USAGE: &str = "\
 Usage: side-by-side [CASE...] [OPTION...]
 
-Cases (default: all)
+Cases (default: all). The first four also time wakeline with exactly-once delivery.
   bulk       drain a backlog of 2,000,000 inserts, in transactions of 1,000; wakeline in JSON and in Avro
   oltp       drain a backlog of 500,000 one-row transactions
   latency    commit to consumer for 100,000 one-row transactions at 5,000 a second, after 300,000 to warm up
@@ -23,7 +23,7 @@ Options
   --rows N              rows in each case
   --scale FACTOR        or: multiply each case's own number of rows
   --runs N              give the median of N runs (default 1)
-  --only NAME           wakeline, debezium or recvlogical; may be repeated
+  --only NAME           wakeline, debezium, recvlogical, or exactly-once (wakeline with it and without); may be repeated
   --format NAME         what wakeline writes: debezium (default) or native
   --encoding NAME       json (default) or avro, which leaves JSON out of every case
   --wakeline PATH       the binary (default: the one beside this program)
@@ -137,7 +137,7 @@ impl Options {
         if options.cases.is_empty() {
             return Err("--only leaves nothing to run in these cases".to_owned());
         }
-        if options.includes(Contender::Wakeline) && !options.wakeline.is_file() {
+        if options.includes(Wakeline) && !options.wakeline.is_file() {
             return Err(format!("there is no {}: run make build", options.wakeline.display()));
         }
         Ok(options)
@@ -149,16 +149,13 @@ impl Options {
 
     pub fn contenders(&self, case: Case) -> Vec<Contender> {
         let mut contenders = match case {
-            Case::Bulk if self.encoding == "json" => {
-                vec![Contender::Wakeline, Contender::AvroWakeline, Contender::Debezium, Contender::Recvlogical]
-            }
-            Case::Bulk | Case::Oltp => vec![Contender::Wakeline, Contender::Debezium, Contender::Recvlogical],
-            Case::Latency | Case::Snapshot | Case::MysqlBulk | Case::MysqlSnapshot => {
-                vec![Contender::Wakeline, Contender::Debezium]
-            }
-            Case::Sinks => vec![Contender::Wakeline],
-            Case::Remote => vec![Contender::Wakeline, Contender::UnpacedWakeline],
-            Case::Amp => vec![Contender::Wakeline, Contender::FlightClient],
+            Case::Bulk if self.encoding == "json" => vec![Wakeline, AvroWakeline, ExactlyOnce, Debezium, Recvlogical],
+            Case::Bulk | Case::Oltp => vec![Wakeline, ExactlyOnce, Debezium, Recvlogical],
+            Case::Latency | Case::Snapshot => vec![Wakeline, ExactlyOnce, Debezium],
+            Case::MysqlBulk | Case::MysqlSnapshot => vec![Wakeline, Debezium],
+            Case::Sinks => vec![Wakeline],
+            Case::Remote => vec![Wakeline, UnpacedWakeline],
+            Case::Amp => vec![Wakeline, FlightClient],
         };
         contenders.retain(|&contender| self.includes(contender));
         contenders
@@ -173,11 +170,10 @@ impl Options {
             ("--rows", _) => self.rows = Some(positive(option, value)?),
             ("--scale", _) => self.scale = positive(option, value)?,
             ("--runs", _) => self.runs = positive(option, value)?,
-            ("--only", "wakeline") => {
-                self.only.extend([Contender::Wakeline, Contender::AvroWakeline, Contender::UnpacedWakeline])
-            }
-            ("--only", "debezium") => self.only.push(Contender::Debezium),
-            ("--only", "recvlogical") => self.only.push(Contender::Recvlogical),
+            ("--only", "wakeline") => self.only.extend([Wakeline, AvroWakeline, ExactlyOnce, UnpacedWakeline]),
+            ("--only", "exactly-once") => self.only.extend([Wakeline, ExactlyOnce]),
+            ("--only", "debezium") => self.only.push(Debezium),
+            ("--only", "recvlogical") => self.only.push(Recvlogical),
             ("--format", "debezium" | "native") => self.format = value.to_owned(),
             ("--encoding", "json" | "avro") => self.encoding = value.to_owned(),
             ("--wakeline", _) => self.wakeline = std::path::absolute(value).map_err(|error| error.to_string())?,

@@ -64,27 +64,44 @@ pub fn wait_until_it_rests(kafka: &Kafka) {
     });
 }
 
-/// Otherwise the first contender would pay for the broker's just-in-time compilation.
+/// Otherwise the first contender would pay for the broker's just-in-time compilation, and the first to commit for its
+/// transaction coordinator's.
 fn warm_up(kafka: &Kafka) {
     const TOPIC: &str = "warm-up";
+    const PATIENCE: Duration = Duration::from_secs(120);
     kafka.create_topic(TOPIC, 1, &[]);
-    let producer: BaseProducer = ClientConfig::new()
+    let mut config = ClientConfig::new();
+    config
         .set("bootstrap.servers", kafka.brokers())
         .set("enable.idempotence", "true")
         .set("compression.type", "lz4")
         .set("batch.num.messages", "20")
-        .set("queue.buffering.max.messages", "0")
-        .create()
-        .expect("cannot create a Kafka producer");
-    for index in 0..200_000 {
-        if index % 100 == 0 {
-            kafka.record_count(TOPIC);
+        .set("queue.buffering.max.messages", "0");
+    let send = |producer: &BaseProducer, records: u32| {
+        for index in 0..records {
+            if index % 100 == 0 {
+                kafka.record_count(TOPIC);
+            }
+            let value = repeat_with(fastrand::alphanumeric).take(60).collect::<String>().repeat(10);
+            producer.send(BaseRecord::to(TOPIC).key(&value[..12]).payload(&value)).expect("cannot queue a record");
+            producer.poll(Duration::ZERO);
         }
-        let value = repeat_with(fastrand::alphanumeric).take(60).collect::<String>().repeat(10);
-        producer.send(BaseRecord::to(TOPIC).key(&value[..12]).payload(&value)).expect("cannot queue a record");
-        producer.poll(Duration::ZERO);
+        // A flush would wait a tenth of a second.
+        wait_until("the broker has taken its warm-up", PATIENCE, || {
+            (0..producer.in_flight_count()).for_each(|_| producer.poll(Duration::ZERO));
+            (producer.in_flight_count() == 0).then_some(())
+        });
+    };
+    send(&config.create().expect("cannot create a Kafka producer"), 150_000);
+
+    let producer: BaseProducer =
+        config.set("transactional.id", TOPIC).create().expect("cannot create a Kafka producer");
+    producer.init_transactions(PATIENCE).expect("the broker has no transactions");
+    for _ in 0..250 {
+        producer.begin_transaction().expect("cannot begin a transaction");
+        send(&producer, 200);
+        producer.commit_transaction(PATIENCE).expect("cannot commit a transaction");
     }
-    producer.flush(Duration::from_secs(120)).expect("the broker did not take its warm-up");
     kafka.scan(TOPIC, drop);
     kafka.delete_topic(TOPIC);
 }

@@ -16,7 +16,7 @@ use wakeline_services::{HttpResponse, HttpServer, Nats, Sandbox, WakelineProcess
 use crate::contender::{Contender, start_recvlogical};
 use crate::options::{Case, Options};
 use crate::report::{self, Figures, Metric, Report};
-use crate::throughput::sample_when;
+use crate::throughput;
 use crate::workload::{PUBLICATION, SLOT, Workload};
 
 const TAIL: Contender = Contender::Named("wakeline tail --format feldera");
@@ -73,22 +73,12 @@ fn judge(report: &mut Report) {
 }
 
 impl Bench<'_> {
-    fn measure(&self, process: &Sandbox, delivered: impl Fn() -> u64) -> Figures {
-        let first = sample_when(process, 1, &delivered);
-        assert!(first.rows < self.rows, "it was too quick to be timed: give it more rows");
-        let (last, rows) = (sample_when(process, self.rows, &delivered), (self.rows - first.rows) as f64);
-        Figures::from([
-            (Metric::Rate, rows / (last.time - first.time).as_secs_f64()),
-            (Metric::Cpu, (last.usage.cpu_seconds - first.usage.cpu_seconds) / rows * 1e6),
-            (Metric::PeakRss, last.usage.peak_rss_bytes as f64 / 1e6),
-        ])
-    }
-
     /// /dev/null cannot be asked, so the server's position stands in.
     fn to_nowhere(&self, start: impl FnOnce() -> Sandbox) -> Figures {
         self.workload.create_slot_before_backlog();
         let process = start();
-        let figures = self.measure(&process, || (self.workload.fraction_sent() * self.rows as f64) as u64);
+        let figures =
+            throughput::time(&process, self.rows, || (self.workload.fraction_sent() * self.rows as f64) as u64);
         process.stop(libc::SIGINT, STOP_TIMEOUT);
         self.workload.drop_slot(SLOT);
         figures
@@ -110,7 +100,7 @@ impl Bench<'_> {
             &self.options.wakeline,
             &format!("[sources.{STREAM}]\n{source}\n[sinks.out]\n{keys}"),
         );
-        let figures = self.measure(process.sandbox(), &delivered);
+        let figures = throughput::time(process.sandbox(), self.rows, &delivered);
         process.stop();
         assert_eq!(delivered(), self.rows, "rows were repeated");
         self.workload.drop_slot(SLOT);

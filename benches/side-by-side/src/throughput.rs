@@ -2,18 +2,28 @@
 
 use std::time::{Duration, Instant};
 
-use wakeline_services::{ProcessUsage, Sandbox};
+use rdkafka::ClientConfig;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use wakeline_services::{ProcessUsage, Sandbox, poll_until};
 
 use crate::contender::{Contender, Turn};
 use crate::delivery::{Decoder, check_every_row_arrived};
 use crate::report::{Figures, Metric};
 
 const STALL_TIMEOUT: Duration = Duration::from_secs(90);
+/// Well above the time between two commits of an exactly-once sink.
+const LAST_COMMIT_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Sample {
     pub rows: u64,
     pub time: Instant,
     pub usage: ProcessUsage,
+}
+
+impl Sample {
+    fn of(process: &Sandbox, rows: u64, time: Instant) -> Self {
+        Self { rows, time, usage: ProcessUsage::of(process.running_pid()) }
+    }
 }
 
 pub fn measure(turn: &Turn, rows: u64) -> Figures {
@@ -26,7 +36,10 @@ pub fn measure(turn: &Turn, rows: u64) -> Figures {
     };
 
     let running = turn.start();
-    let mut figures = time(running.sandbox(), turn.contender, rows, delivered);
+    let mut figures = match turn.contender {
+        Contender::ExactlyOnce => time_commits(turn, running.sandbox(), rows),
+        _ => time(running.sandbox(), rows, delivered),
+    };
     let decoder = Decoder::of(turn);
     running.stop();
     if uses_kafka {
@@ -35,10 +48,30 @@ pub fn measure(turn: &Turn, rows: u64) -> Figures {
     figures
 }
 
-pub fn time(process: &Sandbox, contender: Contender, rows: u64, delivered: impl Fn() -> u64) -> Figures {
-    let first = sample_when(process, 1, &delivered);
-    assert!(first.rows < rows, "{contender} was too quick to be timed: give it more rows");
-    let last = sample_when(process, rows, &delivered);
+pub fn time(process: &Sandbox, rows: u64, delivered: impl Fn() -> u64) -> Figures {
+    between(&sample_when(process, 1, &delivered), &sample_when(process, rows, &delivered), rows)
+}
+
+/// From the first record's arrival, committed or not, to the commit that shows the last to a `read_committed` consumer.
+fn time_commits(turn: &Turn, process: &Sandbox, rows: u64) -> Figures {
+    let (kafka, topic) = (&turn.rig.kafka, turn.topic());
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", kafka.brokers()).set("isolation.level", "read_uncommitted");
+    let consumer: BaseConsumer = config.create().expect("cannot create a Kafka consumer");
+    let appended = || consumer.fetch_watermarks(&topic, 0, STALL_TIMEOUT).map_or(0, |(_, end)| end as u64);
+    let committed = || kafka.record_count(&topic);
+
+    let first = sample_when(process, 1, appended);
+    let mut last = sample_when(process, rows, committed);
+    // Markers have offsets too, so a few rows may be still to come. Only a commit that has rows moves the offset.
+    while let Some(later) = poll_until(LAST_COMMIT_WAIT, || Some(committed()).filter(|&end| end > last.rows)) {
+        last = Sample::of(process, later, Instant::now());
+    }
+    between(&first, &last, rows)
+}
+
+pub fn between(first: &Sample, last: &Sample, rows: u64) -> Figures {
+    assert!(first.rows < rows, "it was too quick to be timed: give it more rows");
     let timed_rows = (rows - first.rows) as f64;
     Figures::from([
         (Metric::Rate, timed_rows / (last.time - first.time).as_secs_f64()),
@@ -59,5 +92,5 @@ pub fn sample_when(process: &Sandbox, goal: u64, delivered: impl Fn() -> u64) ->
         }
         (rows >= goal).then_some(())
     });
-    Sample { rows, time: last_progress, usage: ProcessUsage::of(process.running_pid()) }
+    Sample::of(process, rows, last_progress)
 }
