@@ -11,9 +11,10 @@ use tonic::transport::Endpoint;
 use wakeline_services::amp::{Amp, descriptor};
 use wakeline_services::{ProcessUsage, Sandbox, WakelineProcess};
 
+use crate::case::Case;
 use crate::contender::Contender;
-use crate::options::{Case, Options};
-use crate::report::{self, Figures, Metric, Report};
+use crate::options::Options;
+use crate::report::{Figures, Metric, Report};
 
 const SQL: &str = "SELECT * FROM eth.logs";
 /// Each block is one message, of about 1 MB.
@@ -23,25 +24,32 @@ const PATIENCE: Duration = Duration::from_secs(600);
 
 pub fn run(options: &Options, report: &mut Report) {
     let rows = options.rows(Case::Amp);
-    let blocks: Vec<_> =
-        (0..rows).step_by(BLOCK_ROWS as usize).map(|first| BLOCK_ROWS.min(rows - first) as usize).collect();
-    for run in 1..=options.runs {
-        let amp = Amp::start();
-        amp.set(|behaviour| behaviour.microbatch_blocks = MICROBATCH_BLOCKS);
-        amp.mine(&blocks);
-        let mut add = |contender, figures| {
-            eprintln!("amp: {contender}, run {run}: {}", report::summary(&figures));
-            report.add(Case::Amp, contender, figures);
-        };
+    for _ in 0..options.runs {
+        let (amp, blocks) = start(rows);
+        let mut add = |contender, figures| report.add(Case::Amp, contender, figures);
         if options.includes(Contender::FlightClient) {
             add(Contender::FlightClient, bare_client(&amp, rows));
         }
         if options.includes(Contender::Wakeline) {
-            let [inserts, deletes] = wakeline(options, &amp, rows, blocks.len());
+            let [inserts, deletes] = wakeline(options, &amp, rows, blocks);
             add(Contender::Wakeline, inserts);
             add(Contender::DeletingWakeline, deletes);
         }
     }
+}
+
+/// Also gives the number of its blocks.
+pub fn start(rows: u64) -> (Amp, usize) {
+    let blocks: Vec<_> =
+        (0..rows).step_by(BLOCK_ROWS as usize).map(|first| BLOCK_ROWS.min(rows - first) as usize).collect();
+    let amp = Amp::start();
+    amp.set(|behaviour| behaviour.microbatch_blocks = MICROBATCH_BLOCKS);
+    amp.mine(&blocks);
+    (amp, blocks.len())
+}
+
+pub fn source_keys(amp: &Amp, blocks: usize) -> String {
+    format!("url = '{}'\nquery = '{SQL}'\ntable = 'logs'\nretention = {blocks}", amp.url())
 }
 
 /// It keeps no state and syncs nothing.
@@ -73,13 +81,10 @@ fn bare_client(amp: &Amp, rows: u64) -> Figures {
 
 /// The figures of inserting all rows, and of deleting them.
 fn wakeline(options: &Options, amp: &Amp, rows: u64, blocks: usize) -> [Figures; 2] {
-    let (url, format) = (amp.url(), &options.format);
+    let (source, format) = (source_keys(amp, blocks), &options.format);
     let service = WakelineProcess::start(
         &options.wakeline,
-        &format!(
-            "[sources.eth]\nurl = '{url}'\nquery = '{SQL}'\ntable = 'logs'\nretention = {blocks}\n\
-             [sinks.file]\ntype = 'file'\npath = 'rows.jsonl'\nformat = '{format}'\n"
-        ),
+        &format!("[sources.eth]\n{source}\n[sinks.file]\ntype = 'file'\npath = 'rows.jsonl'\nformat = '{format}'\n"),
     );
     let sample = |goal: u64| {
         let delivered = service.sandbox().wait_until(&format!("{goal} rows are delivered"), PATIENCE, || {
@@ -112,7 +117,7 @@ fn wakeline(options: &Options, amp: &Amp, rows: u64, blocks: usize) -> [Figures;
 }
 
 /// Also returns their bytes.
-fn count_lines(path: &Path) -> (u64, u64) {
+pub fn count_lines(path: &Path) -> (u64, u64) {
     let mut file = BufReader::with_capacity(1 << 20, File::open(path).unwrap());
     let lengths = std::iter::repeat_with(|| file.skip_until(b'\n').unwrap() as u64).take_while(|&length| length > 0);
     lengths.fold((0, 0), |(lines, bytes), length| (lines + 1, bytes + length))

@@ -6,10 +6,13 @@ use std::time::Duration;
 
 use wakeline_services::{Debezium, Sandbox, WakelineProcess, free_port};
 
+use crate::case::Case;
 use crate::debezium;
-use crate::options::{Case, Options};
+use crate::options::Options;
 use crate::rig::Rig;
-use crate::workload::{PUBLICATION, SLOT, TABLE, Workload};
+use crate::shapes::Shape;
+use crate::topics::Topics;
+use crate::workload::{PUBLICATION, TABLE, Workload};
 
 pub const SNAPSHOT_THREADS: u32 = 2;
 const STATE_TOPIC: &str = "state";
@@ -23,7 +26,7 @@ pub enum Contender {
     UnpacedWakeline,
     Debezium,
     Recvlogical,
-    /// One of the case `sinks`, which runs them itself.
+    /// One of a case that runs them itself.
     Named(&'static str),
     DeletingWakeline,
     FlightClient,
@@ -45,24 +48,32 @@ impl fmt::Display for Contender {
     }
 }
 
-/// One contender's turn at one case, with a slot and an empty topic of its own.
+/// One contender's turn at one case, with slots and empty topics of its own.
 pub struct Turn<'a> {
     pub rig: &'a Rig<'a>,
-    pub workload: &'a Workload<'a>,
+    /// One for each source. Its database's name is the prefix of its topics.
+    pub workloads: &'a [Workload<'a>],
+    pub topics: Topics<'a>,
     pub case: Case,
     pub contender: Contender,
-    pub topic_prefix: String,
     /// Where the built-in registry listens, if this turn writes Avro.
     pub registry: Option<String>,
 }
 
 impl<'a> Turn<'a> {
-    pub fn prepare(rig: &'a Rig, workload: &'a Workload, case: Case, contender: Contender) -> Self {
-        match case {
-            Case::Bulk | Case::Oltp | Case::Remote | Case::Sinks => workload.create_slot_before_backlog(),
-            Case::Latency => workload.create_slot_on_empty_table(),
-            // A snapshot starts with making the slot.
-            _ => {}
+    pub fn prepare(rig: &'a Rig, workloads: &'a [Workload], case: Case, contender: Contender) -> Self {
+        let mut topics = Vec::new();
+        for workload in workloads {
+            match case {
+                // A snapshot starts with making the slot.
+                Case::Snapshot => {}
+                Case::Latency => workload.create_slot_on_empty_table(),
+                _ => workload.create_slot_before_backlog(),
+            }
+            topics.extend(workload.tables().iter().map(|table| format!("{}.{table}", workload.database)));
+        }
+        if case.shape().tables == 1 {
+            topics.iter().for_each(|topic| rig.kafka.create_topic(topic, 1, &[]));
         }
         let is_avro = match contender {
             Contender::AvroWakeline => true,
@@ -70,14 +81,13 @@ impl<'a> Turn<'a> {
             _ => false,
         };
         let registry = is_avro.then(|| format!("127.0.0.1:{}", free_port()));
-        let turn = Self { rig, workload, case, contender, topic_prefix: case.to_string(), registry };
-        rig.kafka.create_topic(&turn.topic(), 1, &[]);
         rig.wait_until_broker_rests();
-        turn
+        Self { rig, workloads, topics: Topics::new(&rig.kafka, topics), case, contender, registry }
     }
 
+    /// Of a case that has just one.
     pub fn topic(&self) -> String {
-        format!("{}.{TABLE}", self.topic_prefix)
+        format!("{}.{TABLE}", self.workloads[0].database)
     }
 
     pub fn start(&self) -> Running {
@@ -86,18 +96,15 @@ impl<'a> Turn<'a> {
                 self.start_wakeline()
             }
             Contender::Debezium => Running::Debezium(debezium::start(self)),
-            Contender::Recvlogical => Running::Recvlogical(start_recvlogical(
-                &self.rig.postgres,
-                &self.rig.database_url(&self.workload.database),
-            )),
+            Contender::Recvlogical => Running::Recvlogical(start_recvlogical(&self.rig.postgres, &self.workloads[0])),
             Contender::Named(name) => unreachable!("{name} takes no turn at Kafka"),
             Contender::DeletingWakeline | Contender::FlightClient => unreachable!("the amp case takes no turns"),
         }
     }
 
     pub fn clean_up(self) {
-        self.workload.drop_slot(SLOT);
-        self.rig.kafka.delete_topic(&self.topic());
+        self.workloads.iter().for_each(Workload::drop_slot);
+        self.topics.delete();
         if self.contender == Contender::ExactlyOnce {
             self.rig.kafka.delete_topic(STATE_TOPIC);
         }
@@ -105,7 +112,7 @@ impl<'a> Turn<'a> {
 
     /// With default settings, but for what the case is about.
     fn start_wakeline(&self) -> Running {
-        let options = self.rig.options;
+        let (rig, Shape { source_keys, sink_keys, .. }) = (self.rig, self.case.shape());
         let snapshot = match self.case {
             Case::Snapshot => format!("snapshot = 'initial'\nsnapshot_threads = {SNAPSHOT_THREADS}"),
             _ => "snapshot = 'never'".to_owned(),
@@ -115,38 +122,43 @@ impl<'a> Turn<'a> {
             Contender::ExactlyOnce => format!("delivery = 'exactly-once'\nstate_topic = '{STATE_TOPIC}'"),
             _ => String::new(),
         };
+        let property = |(key, value)| format!("properties.'{key}' = '{value}'\n");
+        let properties: String = rig.librdkafka_properties().into_iter().map(property).collect();
         let avro = self.registry.as_ref().map(|address| format!("encoding = 'avro'\n[registry]\nlisten = '{address}'"));
-        let pipeline = format!(
-            "[sources.bench]
-             url = '{url}'
-             tables = ['{TABLE}']
-             slot = '{SLOT}'
-             publication = '{PUBLICATION}'
-             {snapshot}
-             {pacing}
+        let pipeline = |workload: &Workload| {
+            format!(
+                "[sources.{name}]
+                 {address}
+                 {snapshot}
+                 {pacing}
+                 {source_keys}
 
-             [sinks.kafka]
-             type = 'kafka'
-             brokers = '{brokers}'
-             topic_prefix = '{topic_prefix}'
-             format = '{format}'
-             {delivery}
-             {avro}",
-            url = self.rig.database_url(&self.workload.database),
-            brokers = self.rig.kafka.brokers(),
-            topic_prefix = self.topic_prefix,
-            format = options.format,
-            avro = avro.unwrap_or_default(),
-        );
-        start_wakeline(options, self.case, &pipeline)
+                 [sinks.{name}]
+                 type = 'kafka'
+                 source = '{name}'
+                 brokers = '{brokers}'
+                 format = '{format}'
+                 {properties}
+                 {sink_keys}
+                 {delivery}
+                 {avro}
+                ",
+                name = workload.database,
+                address = workload.source_keys(&rig.database_url(&workload.database)),
+                brokers = rig.brokers,
+                format = rig.options.format,
+                avro = avro.as_deref().unwrap_or_default(),
+            )
+        };
+        start_wakeline(rig.options, self.case, &self.workloads.iter().map(pipeline).collect::<String>())
     }
 }
 
-pub fn start_recvlogical(postgres: &wakeline_services::Postgres, url: &str) -> Sandbox {
+pub fn start_recvlogical(postgres: &wakeline_services::Postgres, workload: &Workload) -> Sandbox {
     let sandbox = Sandbox::new("pg_recvlogical");
     let mut command = postgres.tool("pg_recvlogical");
     command
-        .args(["--dbname", url, "--slot", SLOT])
+        .args(["--dbname", &postgres.url(&workload.database), "--slot", &workload.slot])
         .args(["--start", "--no-loop", "--file", "/dev/null", "--option", "proto_version=1"])
         .args(["--option", &format!("publication_names={PUBLICATION}")]);
     sandbox.spawn(&mut command);

@@ -32,10 +32,10 @@ pub fn measure(turn: &Turn, rows: u64) -> Figures {
     let running = turn.start();
     let process = running.sandbox();
     // The load begins only when a first row has come through, so that start-up leaves no backlog.
-    turn.workload.steady_writer(1..=1, TRANSACTIONS_PER_SECOND)();
+    turn.workloads[0].steady_writer(1..=1, TRANSACTIONS_PER_SECOND)();
     let decoder = Decoder::of(turn);
     receive(&consumer, &decoder, process, 1);
-    let writer = thread::spawn(turn.workload.steady_writer(2..=total_rows, TRANSACTIONS_PER_SECOND));
+    let writer = thread::spawn(turn.workloads[0].steady_writer(2..=total_rows, TRANSACTIONS_PER_SECOND));
     receive(&consumer, &decoder, process, warm_up_rows);
     let before = ProcessUsage::of(process.running_pid());
     let arrivals = receive(&consumer, &decoder, process, rows);

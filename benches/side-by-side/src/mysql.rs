@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use wakeline_services::{Debezium, Flavor, Kafka, Mysql, Sandbox, run as run_command};
 
+use crate::case::Case;
 use crate::contender::{Contender, Running, SNAPSHOT_THREADS, start_wakeline};
 use crate::delivery::{Decoder, check_topic};
-use crate::options::{Case, Options};
-use crate::report::{self, Metric, Report};
+use crate::options::Options;
+use crate::report::{Metric, Report};
 use crate::{debezium, rig, throughput};
 
-const DATABASE: &str = "shop";
+pub const DATABASE: &str = "shop";
 const PREFIX: &str = "mysql";
 const TOPIC: &str = "mysql.shop.orders";
 
@@ -27,9 +28,7 @@ pub fn run(options: &Options, cases: &[Case], report: &mut Report) {
         return report.note("The MySQL cases are left out: MySQL comes through micromamba.".into());
     }
     eprintln!("Starting MySQL and Kafka");
-    let mysql = Mysql::start(Flavor::Mysql, "--innodb-buffer-pool-size=2G --innodb-redo-log-capacity=2G");
-    let bench = Bench { options, mysql, kafka: rig::start_kafka() };
-    bench.mysql.run(&format!("CREATE DATABASE {DATABASE}; USE {DATABASE}; {}", include_str!("mysql.sql")));
+    let bench = Bench { options, mysql: start(), kafka: rig::start_kafka() };
     report.note(format!(
         "{}.",
         run_command(Command::new(Flavor::Mysql.program()).arg("--version"))
@@ -46,15 +45,9 @@ pub fn run(options: &Options, cases: &[Case], report: &mut Report) {
         bench.note_position(contender, &noted(contender));
     }
     let rows = options.rows(cases[0]);
-    eprintln!("mysql: writing {rows} rows");
-    bench
-        .mysql
-        .run(&format!("CALL {DATABASE}.write_orders({rows}); ANALYZE NO_WRITE_TO_BINLOG TABLE {DATABASE}.orders"));
-    // Leaves no dirty pages to be written during a turn.
-    bench.mysql.run(&format!("FLUSH TABLES {DATABASE}.orders FOR EXPORT; UNLOCK TABLES"));
-    run_command(Command::new("sync").arg("--file-system").arg(notes.folder()));
+    write_rows(&bench.mysql, rows);
 
-    for (&case, run) in cases.iter().flat_map(|case| (1..=options.runs).map(move |run| (case, run))) {
+    for &case in cases.iter().flat_map(|case| std::iter::repeat_n(case, options.runs as usize)) {
         for &contender in &contenders {
             let turn = Sandbox::new("turn");
             if case == Case::MysqlBulk {
@@ -67,10 +60,23 @@ pub fn run(options: &Options, cases: &[Case], report: &mut Report) {
             running.stop();
             figures.insert(Metric::ValueSize, check_topic(&bench.kafka, TOPIC, contender, &Decoder::Json, rows));
             bench.kafka.delete_topic(TOPIC);
-            eprintln!("{case}: {contender}, run {run}: {}", report::summary(&figures));
             report.add(case, contender, figures);
         }
     }
+}
+
+pub fn start() -> Mysql {
+    let mysql = Mysql::start(Flavor::Mysql, "--innodb-buffer-pool-size=2G --innodb-redo-log-capacity=2G");
+    mysql.run(&format!("CREATE DATABASE {DATABASE}; USE {DATABASE}; {}", include_str!("mysql.sql")));
+    mysql
+}
+
+pub fn write_rows(mysql: &Mysql, rows: u64) {
+    eprintln!("mysql: writing {rows} rows");
+    mysql.run(&format!("CALL {DATABASE}.write_orders({rows}); ANALYZE NO_WRITE_TO_BINLOG TABLE {DATABASE}.orders"));
+    // Leaves no dirty pages to be written during a turn.
+    mysql.run(&format!("FLUSH TABLES {DATABASE}.orders FOR EXPORT; UNLOCK TABLES"));
+    run_command(Command::new("sync").arg("--file-system").arg(mysql.socket().with_file_name("")));
 }
 
 impl Bench<'_> {

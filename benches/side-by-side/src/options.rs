@@ -1,28 +1,33 @@
 //! The command line.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use crate::case::Case;
 use crate::contender::Contender::{self, *};
+use crate::report::with_commas;
 
-pub const USAGE: &str = "\
-Usage: side-by-side [CASE...] [OPTION...]
+pub fn usage() -> String {
+    let list = |is_shape| {
+        let line = |case: Case| format!("  {case:16}{:>10}  {}\n", with_commas(case.shape().rows), case.shape().about);
+        Case::all().filter(|case| case.is_shape() == is_shape).map(line).collect::<String>()
+    };
+    format!(
+        "Usage: side-by-side [CASE...] [OPTION...]\n\n\
+         Cases and their rows (default: all). The first four also time wakeline with exactly-once delivery.\n{}\n\
+         Shapes: cases like bulk, in Debezium's JSON. `shapes` names them together.\n{}\n{OPTIONS}",
+        list(false),
+        list(true)
+    )
+}
 
-Cases (default: all). The first four also time wakeline with exactly-once delivery.
-  bulk       drain a backlog of 2,000,000 inserts, in transactions of 1,000; wakeline in JSON and in Avro
-  oltp       drain a backlog of 500,000 one-row transactions
-  latency    commit to consumer for 100,000 one-row transactions at 5,000 a second, after 300,000 to warm up
-  snapshot   copy a table of 2,000,000 rows with two threads
-  remote     bulk with a 20 ms round trip to the database, with and without paced reading (needs root)
-  sinks      bulk into `wakeline tail`, NATS JetStream and a webhook, beside bare clients of the same servers
-  mysql-bulk, mysql-snapshot   bulk and snapshot from MySQL, in JSON
-  amp        2,000,000 rows from a stand-in for Amp to a file, beside a bare Flight client; then a fork of them all
-
+const OPTIONS: &str = "\
 Options
   --rows N              rows in each case
   --scale FACTOR        or: multiply each case's own number of rows
   --runs N              give the median of N runs (default 1)
+  --minutes N           how long soak lasts (default 60)
+  --chart PATH          writes the ratios to Debezium as an SVG bar chart
   --only NAME           wakeline, debezium, recvlogical, or exactly-once (wakeline with it and without); may be repeated
   --format NAME         what wakeline writes: debezium (default) or native
   --encoding NAME       json (default) or avro, which leaves JSON out of every case
@@ -32,70 +37,11 @@ Options
   --jvm OPTIONS         replaces Debezium's JVM options
 ";
 
-#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
-pub enum Case {
-    Bulk,
-    Oltp,
-    Latency,
-    Snapshot,
-    Remote,
-    Amp,
-    Sinks,
-    MysqlBulk,
-    MysqlSnapshot,
-}
-
-const CASES: [Case; 9] = [
-    Case::Bulk,
-    Case::Oltp,
-    Case::Latency,
-    Case::Snapshot,
-    Case::Remote,
-    Case::Sinks,
-    Case::MysqlBulk,
-    Case::MysqlSnapshot,
-    Case::Amp,
-];
-
-impl Case {
-    pub fn is_mysql(self) -> bool {
-        matches!(self, Self::MysqlBulk | Self::MysqlSnapshot)
-    }
-
-    pub fn full_size(self) -> u64 {
-        match self {
-            Self::Bulk
-            | Self::Snapshot
-            | Self::Remote
-            | Self::Sinks
-            | Self::Amp
-            | Self::MysqlBulk
-            | Self::MysqlSnapshot => 2_000_000,
-            Self::Oltp => 500_000,
-            Self::Latency => 100_000,
-        }
-    }
-}
-
-impl fmt::Display for Case {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Bulk => "bulk",
-            Self::Oltp => "oltp",
-            Self::Latency => "latency",
-            Self::Snapshot => "snapshot",
-            Self::Remote => "remote",
-            Self::Sinks => "sinks",
-            Self::MysqlBulk => "mysql-bulk",
-            Self::MysqlSnapshot => "mysql-snapshot",
-            Self::Amp => "amp",
-        })
-    }
-}
-
 pub struct Options {
     pub cases: Vec<Case>,
     pub runs: u32,
+    pub minutes: u64,
+    pub chart: Option<PathBuf>,
     pub format: String,
     pub encoding: String,
     pub wakeline: PathBuf,
@@ -112,6 +58,8 @@ impl Options {
         let mut options = Self {
             cases: Vec::new(),
             runs: 1,
+            minutes: 60,
+            chart: None,
             format: "debezium".to_owned(),
             encoding: "json".to_owned(),
             wakeline: std::env::current_exe().map_err(|error| error.to_string())?.with_file_name("wakeline"),
@@ -126,16 +74,17 @@ impl Options {
         while let Some(argument) = arguments.next() {
             if argument.starts_with('-') {
                 options.set(argument, arguments.next().ok_or(format!("{argument} needs a value"))?)?;
+            } else if argument == "shapes" {
+                options.cases.extend(Case::all().filter(|case| case.is_shape() && !case.shape().is_apart));
             } else {
-                let case = CASES.into_iter().find(|case| case.to_string() == *argument);
+                let case = Case::all().find(|case| case.to_string() == *argument);
                 options.cases.push(case.ok_or(format!("there is no case '{argument}'"))?);
             }
         }
-        let chosen = |case: &Case| options.cases.is_empty() || options.cases.contains(case);
-        options.cases =
-            CASES.into_iter().filter(|case| chosen(case) && !options.contenders(*case).is_empty()).collect();
+        let chosen = |case: &Case| (options.cases.is_empty() && !case.shape().is_apart) || options.cases.contains(case);
+        options.cases = Case::all().filter(|case| chosen(case) && !options.contenders(*case).is_empty()).collect();
         if options.cases.is_empty() {
-            return Err("--only leaves nothing to run in these cases".to_owned());
+            return Err("these options leave nothing to run in these cases".to_owned());
         }
         if options.includes(Wakeline) && !options.wakeline.is_file() {
             return Err(format!("there is no {}: run make build", options.wakeline.display()));
@@ -144,7 +93,7 @@ impl Options {
     }
 
     pub fn rows(&self, case: Case) -> u64 {
-        self.rows.unwrap_or((case.full_size() as f64 * self.scale).ceil() as u64)
+        self.rows.unwrap_or((case.shape().rows as f64 * self.scale).ceil() as u64)
     }
 
     pub fn contenders(&self, case: Case) -> Vec<Contender> {
@@ -153,7 +102,9 @@ impl Options {
             Case::Bulk | Case::Oltp => vec![Wakeline, ExactlyOnce, Debezium, Recvlogical],
             Case::Latency | Case::Snapshot => vec![Wakeline, ExactlyOnce, Debezium],
             Case::MysqlBulk | Case::MysqlSnapshot => vec![Wakeline, Debezium],
-            Case::Sinks => vec![Wakeline],
+            Case::Shape(_) if self.encoding == "json" && self.format == "debezium" => vec![Wakeline, Debezium],
+            Case::Shape(_) => Vec::new(),
+            Case::Sinks | Case::Matrix | Case::LifeCycle | Case::Soak => vec![Wakeline],
             Case::Remote => vec![Wakeline, UnpacedWakeline],
             Case::Amp => vec![Wakeline, FlightClient],
         };
@@ -170,6 +121,8 @@ impl Options {
             ("--rows", _) => self.rows = Some(positive(option, value)?),
             ("--scale", _) => self.scale = positive(option, value)?,
             ("--runs", _) => self.runs = positive(option, value)?,
+            ("--minutes", _) => self.minutes = positive(option, value)?,
+            ("--chart", _) => self.chart = Some(value.into()),
             ("--only", "wakeline") => self.only.extend([Wakeline, AvroWakeline, ExactlyOnce, UnpacedWakeline]),
             ("--only", "exactly-once") => self.only.extend([Wakeline, ExactlyOnce]),
             ("--only", "debezium") => self.only.push(Debezium),

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use crate::case::Case;
+use crate::chart::{self, Bar};
 use crate::contender::Contender;
 use crate::environment;
-use crate::options::{Case, Options};
+use crate::options::Options;
 
 pub type Figures = BTreeMap<Metric, f64>;
 
@@ -22,7 +24,9 @@ pub enum Metric {
 const METRICS: [Metric; 6] = [Metric::Rate, Metric::Cpu, Metric::PeakRss, Metric::ValueSize, Metric::P50, Metric::P99];
 
 /// The bound on the first one's figure divided by the second's: a floor for rates, and a ceiling for all else.
-const TARGETS: &[(Case, Metric, Contender, Contender, f64)] = &[
+type Target = (Case, Metric, Contender, Contender, f64);
+
+const TARGETS: &[Target] = &[
     (Case::Bulk, Metric::Rate, Contender::Wakeline, Contender::Debezium, 4.0),
     (Case::Bulk, Metric::Rate, Contender::Wakeline, Contender::Recvlogical, 1.5),
     (Case::Bulk, Metric::Cpu, Contender::Wakeline, Contender::Debezium, 0.1),
@@ -49,6 +53,8 @@ const TARGETS: &[(Case, Metric, Contender, Contender, f64)] = &[
     (Case::Amp, Metric::PeakRss, Contender::DeletingWakeline, Contender::Wakeline, 1.25),
 ];
 
+const SHAPE_TARGET: f64 = 2.5;
+
 impl fmt::Display for Metric {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(match self {
@@ -71,15 +77,44 @@ impl Metric {
     }
 }
 
+/// A figure of wakeline's that is held to a limit, if to anything, and to no other contender.
+struct Reading {
+    case: Case,
+    what: String,
+    values: Vec<f64>,
+    limit: Option<f64>,
+}
+
 #[derive(Default)]
 pub struct Report {
+    readings: Vec<Reading>,
     runs: BTreeMap<(Case, Contender), Vec<Figures>>,
     notes: Vec<String>,
 }
 
 impl Report {
     pub fn add(&mut self, case: Case, contender: Contender, figures: Figures) {
-        self.runs.entry((case, contender)).or_default().push(figures);
+        let runs = self.runs.entry((case, contender)).or_default();
+        eprintln!("{case}: {contender}, run {}: {}", runs.len() + 1, summary(&figures));
+        runs.push(figures);
+    }
+
+    /// Of several with one name, the median counts.
+    pub fn add_reading(&mut self, case: Case, what: &str, value: f64, limit: Option<f64>) {
+        eprintln!("{case}: {what}: {value:.1}");
+        match self.readings.iter_mut().find(|reading| reading.case == case && reading.what == what) {
+            Some(reading) => reading.values.push(value),
+            None => self.readings.push(Reading { case, what: what.to_owned(), values: vec![value], limit }),
+        }
+    }
+
+    pub fn chart(&self) -> String {
+        let bar = |(case, metric, ours, other, target)| {
+            let ratio = self.ratio(case, metric, ours, other)?;
+            let is_charted = (metric, ours, other) == (Metric::Rate, Contender::Wakeline, Contender::Debezium);
+            is_charted.then(|| Bar { case: case.to_string(), ratio, target })
+        };
+        chart::svg(&targets().filter_map(bar).collect::<Vec<_>>())
     }
 
     pub fn note(&mut self, note: String) {
@@ -89,12 +124,13 @@ impl Report {
     pub fn print(&self, options: &Options, arguments: &[String]) {
         self.print_figures(options);
         self.print_targets();
+        self.print_readings();
         println!(
             "\n- Arguments: `{}`. Runs of each: {}, of which the median counts.",
             arguments.join(" "),
             options.runs
         );
-        if self.runs.keys().any(|&(case, who)| who == Contender::Debezium && options.rows(case) < case.full_size()) {
+        if self.runs.keys().any(|&(case, who)| who == Contender::Debezium && options.rows(case) < case.shape().rows) {
             println!("- Below full size the JVM is still compiling, so these figures are unfair to Debezium.");
         }
         if options.format != "debezium" {
@@ -109,6 +145,9 @@ impl Report {
     }
 
     fn print_figures(&self, options: &Options) {
+        if self.runs.is_empty() {
+            return;
+        }
         let measured = |metric: &Metric| self.runs.values().flatten().any(|figures| figures.contains_key(metric));
         let metrics: Vec<Metric> = METRICS.into_iter().filter(measured).collect();
         let headings: String = metrics.iter().map(|metric| format!(" {metric} |")).collect();
@@ -122,10 +161,10 @@ impl Report {
     }
 
     fn print_targets(&self) {
-        let rows = TARGETS.iter().filter_map(|&(case, metric, ours, other, bound)| {
-            let ratio = self.median(case, ours, metric)? / self.median(case, other, metric)?;
+        let rows = targets().filter_map(|(case, metric, ours, other, bound)| {
+            let ratio = self.ratio(case, metric, ours, other)?;
             let (side, met) = if metric == Metric::Rate { ("least", ratio >= bound) } else { ("most", ratio <= bound) };
-            let verdict = if met { "met" } else { "**missed**" };
+            let verdict = verdict(met);
             Some(format!("| {case} | {metric} | {ours} | {other} | {ratio:.3} | at {side} {bound} | {verdict} |\n"))
         });
         let rows: String = rows.collect();
@@ -134,19 +173,46 @@ impl Report {
         }
     }
 
+    fn print_readings(&self) {
+        if !self.readings.is_empty() {
+            println!("\n| case | figure | measured | at most | |\n|---|---|--:|--:|---|");
+        }
+        for Reading { case, what, values, limit } in &self.readings {
+            let value = median(values.clone());
+            let judged = limit.map_or("|".to_owned(), |limit| format!("{limit:.1} | {}", verdict(value <= limit)));
+            println!("| {case} | {what} | {value:.1} | {judged} |");
+        }
+    }
+
+    fn ratio(&self, case: Case, metric: Metric, ours: Contender, other: Contender) -> Option<f64> {
+        Some(self.median(case, ours, metric)? / self.median(case, other, metric)?)
+    }
+
     pub fn median(&self, case: Case, contender: Contender, metric: Metric) -> Option<f64> {
         let runs = self.runs.get(&(case, contender))?;
-        let mut values = runs.iter().map(|figures| figures.get(&metric).copied()).collect::<Option<Vec<f64>>>()?;
-        values.sort_by(f64::total_cmp);
-        Some(f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2]))
+        runs.iter().map(|figures| figures.get(&metric).copied()).collect::<Option<_>>().map(median)
     }
 }
 
-pub fn summary(figures: &Figures) -> String {
+fn targets() -> impl Iterator<Item = Target> {
+    let of_shape = |case| (case, Metric::Rate, Contender::Wakeline, Contender::Debezium, SHAPE_TARGET);
+    TARGETS.iter().copied().chain(Case::all().filter(|case| case.is_shape()).map(of_shape))
+}
+
+pub fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "**missed**" }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2])
+}
+
+fn summary(figures: &Figures) -> String {
     figures.iter().map(|(metric, value)| format!("{} {metric}", metric.show(*value))).collect::<Vec<_>>().join(", ")
 }
 
-fn with_commas(number: u64) -> String {
+pub fn with_commas(number: u64) -> String {
     match number {
         ..1000 => number.to_string(),
         _ => format!("{},{:03}", with_commas(number / 1000), number % 1000),

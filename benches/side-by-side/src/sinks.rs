@@ -13,11 +13,12 @@ use async_nats::HeaderMap;
 use async_nats::header::NATS_MESSAGE_ID;
 use wakeline_services::{HttpResponse, HttpServer, Nats, Sandbox, WakelineProcess};
 
+use crate::case::Case;
 use crate::contender::{Contender, start_recvlogical};
-use crate::options::{Case, Options};
-use crate::report::{self, Figures, Metric, Report};
+use crate::options::Options;
+use crate::report::{Figures, Metric, Report, verdict};
 use crate::throughput;
-use crate::workload::{PUBLICATION, SLOT, Workload};
+use crate::workload::{PUBLICATION, Workload};
 
 const TAIL: Contender = Contender::Named("wakeline tail --format feldera");
 const JETSTREAM: Contender = Contender::Named("wakeline to JetStream");
@@ -37,17 +38,14 @@ struct Bench<'a> {
 }
 
 pub fn run(options: &Options, report: &mut Report) {
-    let postgres = crate::rig::start_postgres(Ipv4Addr::LOCALHOST);
-    let (workload, rows) = (Workload::create(&postgres, Case::Sinks), options.rows(Case::Sinks));
+    let postgres = crate::rig::postgres(Ipv4Addr::LOCALHOST).start();
+    let (workload, rows) = (Workload::create(&postgres, Case::Sinks, 0), options.rows(Case::Sinks));
     eprintln!("sinks: writing {rows} rows");
-    workload.write_backlog(rows, 1_000);
+    workload.write_backlog(1..=rows);
     let bench = Bench { options, url: postgres.url(&workload.database), workload: &workload, rows };
-    for run in 1..=options.runs {
-        let mut add = |contender, figures| {
-            eprintln!("sinks: {contender}, run {run}: {}", report::summary(&figures));
-            report.add(Case::Sinks, contender, figures);
-        };
-        add(Contender::Recvlogical, bench.to_nowhere(|| start_recvlogical(&postgres, &bench.url)));
+    for _ in 0..options.runs {
+        let mut add = |contender, figures| report.add(Case::Sinks, contender, figures);
+        add(Contender::Recvlogical, bench.to_nowhere(|| start_recvlogical(&postgres, &workload)));
         add(TAIL, bench.to_nowhere(|| bench.start_tail()));
         [JETSTREAM, BARE_JETSTREAM].into_iter().zip(bench.to_jetstream()).for_each(|(who, figures)| add(who, figures));
         [WEBHOOK, BARE_HTTP].into_iter().zip(bench.to_webhook()).for_each(|(who, figures)| add(who, figures));
@@ -66,7 +64,7 @@ fn judge(report: &mut Report) {
     ];
     let notes = targets.map(|(ours, other, bound)| {
         let ratio = rate(ours) / rate(other);
-        let verdict = if ratio >= bound { "met" } else { "**missed**" };
+        let verdict = verdict(ratio >= bound);
         format!("sinks: {ours} has {ratio:.2} times the rate of {other}. The target is {bound}: {verdict}.")
     });
     notes.into_iter().for_each(|note| report.note(note));
@@ -80,13 +78,12 @@ impl Bench<'_> {
         let figures =
             throughput::time(&process, self.rows, || (self.workload.fraction_sent() * self.rows as f64) as u64);
         process.stop(libc::SIGINT, STOP_TIMEOUT);
-        self.workload.drop_slot(SLOT);
         figures
     }
 
     fn start_tail(&self) -> Sandbox {
         let (sandbox, mut command) = (Sandbox::new("tail"), Command::new(&self.options.wakeline));
-        command.args(["tail", "--connection", &self.url, "--slot", SLOT, "--publication", PUBLICATION]);
+        command.args(["tail", "--connection", &self.url, "--slot", &self.workload.slot, "--publication", PUBLICATION]);
         sandbox.spawn_with_stdout(command.args(["--format", "feldera"]), Stdio::null());
         sandbox
     }
@@ -94,8 +91,7 @@ impl Bench<'_> {
     /// In the native format, and with default settings beyond `keys`.
     fn to_sink(&self, keys: &str, delivered: impl Fn() -> u64) -> Figures {
         self.workload.create_slot_before_backlog();
-        let source =
-            format!("url = '{}'\nslot = '{SLOT}'\npublication = '{PUBLICATION}'\nsnapshot = 'never'", self.url);
+        let source = self.workload.source_keys(&self.url) + "snapshot = 'never'";
         let process = WakelineProcess::start(
             &self.options.wakeline,
             &format!("[sources.{STREAM}]\n{source}\n[sinks.out]\n{keys}"),
@@ -103,7 +99,6 @@ impl Bench<'_> {
         let figures = throughput::time(process.sandbox(), self.rows, &delivered);
         process.stop();
         assert_eq!(delivered(), self.rows, "rows were repeated");
-        self.workload.drop_slot(SLOT);
         figures
     }
 

@@ -10,14 +10,15 @@ use crate::contender::{Contender, Turn};
 use crate::delivery::{Decoder, check_every_row_arrived};
 use crate::report::{Figures, Metric};
 
-const STALL_TIMEOUT: Duration = Duration::from_secs(90);
+/// Long enough for the server to decode the largest transaction.
+const STALL_TIMEOUT: Duration = Duration::from_secs(300);
 /// Well above the time between two commits of an exactly-once sink.
 const LAST_COMMIT_WAIT: Duration = Duration::from_secs(3);
 
-pub struct Sample {
-    pub rows: u64,
-    pub time: Instant,
-    pub usage: ProcessUsage,
+struct Sample {
+    rows: u64,
+    time: Instant,
+    usage: ProcessUsage,
 }
 
 impl Sample {
@@ -32,7 +33,7 @@ pub fn measure(turn: &Turn, rows: u64) -> Figures {
     // /dev/null cannot be asked, so there the server's position stands in. It is ahead by the socket's buffers.
     let delivered = || match uses_kafka {
         true => turn.rig.kafka.record_count(&topic),
-        false => (turn.workload.fraction_sent() * rows as f64) as u64,
+        false => (turn.workloads[0].fraction_sent() * rows as f64) as u64,
     };
 
     let running = turn.start();
@@ -50,6 +51,25 @@ pub fn measure(turn: &Turn, rows: u64) -> Figures {
 
 pub fn time(process: &Sandbox, rows: u64, delivered: impl Fn() -> u64) -> Figures {
     between(&sample_when(process, 1, &delivered), &sample_when(process, rows, &delivered), rows)
+}
+
+/// A shape's rows may have several records each, and go to several topics.
+pub fn measure_shape(turn: &Turn, ids: u64) -> Figures {
+    let shape = turn.case.shape();
+    let (rows, records) = (ids * shape.changes_per_id, ids * shape.records_per_id);
+    let delivered = || turn.topics.count(records) * shape.changes_per_id / shape.records_per_id;
+    let running = turn.start();
+    let process = running.sandbox();
+    let first = if shape.is_timed_from_connection {
+        let connected = sample_when(process, shape.sources, || turn.workloads[0].slots_being_read());
+        Sample { rows: turn.topics.count_afresh(), ..connected }
+    } else {
+        sample_when(process, 1, delivered)
+    };
+    let mut figures = between(&first, &sample_when(process, rows, delivered), rows);
+    running.stop();
+    figures.insert(Metric::ValueSize, turn.topics.check(ids, shape.records_per_id) as f64 / rows as f64);
+    figures
 }
 
 /// From the first record's arrival, committed or not, to the commit that shows the last to a `read_committed` consumer.
@@ -70,7 +90,7 @@ fn time_commits(turn: &Turn, process: &Sandbox, rows: u64) -> Figures {
     between(&first, &last, rows)
 }
 
-pub fn between(first: &Sample, last: &Sample, rows: u64) -> Figures {
+fn between(first: &Sample, last: &Sample, rows: u64) -> Figures {
     assert!(first.rows < rows, "it was too quick to be timed: give it more rows");
     let timed_rows = (rows - first.rows) as f64;
     Figures::from([
@@ -80,7 +100,7 @@ pub fn between(first: &Sample, last: &Sample, rows: u64) -> Figures {
     ])
 }
 
-pub fn sample_when(process: &Sandbox, goal: u64, delivered: impl Fn() -> u64) -> Sample {
+fn sample_when(process: &Sandbox, goal: u64, delivered: impl Fn() -> u64) -> Sample {
     let mut rows = 0;
     let mut last_progress = Instant::now();
     process.wait_until(&format!("{goal} rows are delivered"), Duration::from_secs(3600), || {

@@ -8,17 +8,19 @@ use postgres::Client;
 use postgres::types::FromSqlOwned;
 use wakeline_services::{Postgres, wait_until};
 
-use crate::options::Case;
+use crate::case::Case;
+use crate::shapes::Shape;
 
 pub const TABLE: &str = "public.orders";
 pub const PUBLICATION: &str = "orders";
-/// The slot of the contender whose turn it is.
-pub const SLOT: &str = "contender";
-/// Made before the backlog is written, and never read: each contender gets a copy.
-const BACKLOG_SLOT: &str = "backlog";
 
 pub struct Workload<'a> {
     pub database: String,
+    /// That of the contender whose turn it is.
+    pub slot: String,
+    /// Made before the backlog is written, and never read: each contender gets a copy.
+    backlog_slot: String,
+    shape: &'static Shape,
     postgres: &'a Postgres,
     client: RefCell<Client>,
     /// Where the backlog starts and ends in the log.
@@ -26,26 +28,56 @@ pub struct Workload<'a> {
 }
 
 impl<'a> Workload<'a> {
-    pub fn create(postgres: &'a Postgres, case: Case) -> Self {
-        let database = case.to_string();
+    /// For the case's source of that number.
+    pub fn create(postgres: &'a Postgres, case: Case, source: u64) -> Self {
+        let database = if source == 0 { case.to_string() } else { format!("{case}-{source}") };
         postgres.create_database(&database);
-        let client = RefCell::new(postgres.client(&database));
-        let workload = Self { database, postgres, client, backlog: Cell::default() };
-        workload.execute(include_str!("workload.sql"));
+        let (client, slot, shape) =
+            (RefCell::new(postgres.client(&database)), database.replace('-', "_"), case.shape());
+        let backlog_slot = format!("{slot}_backlog");
+        let workload = Self { database, slot, backlog_slot, shape, postgres, client, backlog: Cell::default() };
+        workload.execute(concat!(include_str!("workload.sql"), include_str!("shapes.sql")));
+        workload.execute(shape.prepare);
+        if shape.tables > 1 {
+            workload.execute(&format!("CALL multiply({})", shape.tables));
+        }
         workload
     }
 
-    pub fn write_backlog(&self, rows: u64, per_transaction: u64) {
-        self.drop_slot(BACKLOG_SLOT);
-        self.execute(&format!("SELECT pg_create_logical_replication_slot('{BACKLOG_SLOT}', 'pgoutput')"));
+    pub fn tables(&self) -> Vec<String> {
+        match self.shape.tables {
+            1 => vec![TABLE.to_owned()],
+            tables => (0..tables).map(|number| format!("{TABLE}_{number}")).collect(),
+        }
+    }
+
+    /// The lines of a wakeline source that reads the contender's slot.
+    pub fn source_keys(&self, url: &str) -> String {
+        format!("url = '{url}'\nslot = '{}'\npublication = '{PUBLICATION}'\n", self.slot)
+    }
+
+    pub fn write_backlog(&self, ids: RangeInclusive<u64>) {
+        let write = format!("CALL write_orders({}, {}, {}, NULL)", ids.start(), ids.end(), self.shape.per_transaction);
+        if self.shape.change.is_some() {
+            self.execute(&write);
+        }
+        self.execute(&format!("SELECT pg_create_logical_replication_slot('{}', 'pgoutput')", self.backlog_slot));
         let position = || self.value("SELECT (pg_current_wal_lsn() - '0/0')::float8").unwrap();
         let start = position();
-        self.execute(&format!("CALL write_orders(1, {rows}, {per_transaction}, NULL)"));
+        self.execute(self.shape.change.unwrap_or(&write));
         self.backlog.set((start, position()));
         // Leaves no hint bits for the first snapshot to set, and no dirty pages to be written during a turn.
         self.execute("VACUUM ANALYZE orders");
         self.execute("CHECKPOINT");
         wakeline_services::run(std::process::Command::new("sync").arg("--file-system").arg(self.postgres.data_dir()));
+    }
+
+    /// Frees its disk for the next case.
+    pub fn remove(self) {
+        let Self { database, postgres, client, .. } = self;
+        drop(client);
+        let drop_database = format!(r#"DROP DATABASE "{database}" WITH (FORCE)"#);
+        postgres.client("postgres").batch_execute(&drop_database).expect("cannot drop the database");
     }
 
     /// Gives a job that writes one-row transactions at a steady rate, on a connection of its own.
@@ -56,17 +88,24 @@ impl<'a> Workload<'a> {
     }
 
     pub fn create_slot_before_backlog(&self) {
-        self.execute(&format!("SELECT pg_copy_logical_replication_slot('{BACKLOG_SLOT}', '{SLOT}')"));
+        self.drop_slot();
+        self.execute(&format!("SELECT pg_copy_logical_replication_slot('{}', '{}')", self.backlog_slot, self.slot));
     }
 
     pub fn create_slot_on_empty_table(&self) {
         self.execute("TRUNCATE orders");
-        self.execute(&format!("SELECT pg_create_logical_replication_slot('{SLOT}', 'pgoutput')"));
+        self.execute(&format!("SELECT pg_create_logical_replication_slot('{}', 'pgoutput')", self.slot));
+    }
+
+    /// Over all databases.
+    pub fn slots_being_read(&self) -> u64 {
+        let count = "SELECT count(*) FROM pg_stat_replication WHERE state IN ('catchup', 'streaming')";
+        self.value::<i64>(count).unwrap_or(0) as u64
     }
 
     /// Waits for the slot's reader to be gone. An absent slot is fine.
-    pub fn drop_slot(&self, slot: &str) {
-        let of_slot = format!("FROM pg_replication_slots WHERE slot_name = '{slot}'");
+    pub fn drop_slot(&self) {
+        let of_slot = format!("FROM pg_replication_slots WHERE slot_name = '{}'", self.slot);
         wait_until("the slot is released", Duration::from_secs(60), || {
             (self.value(&format!("SELECT active {of_slot}")) != Some(true)).then_some(())
         });
@@ -80,7 +119,7 @@ impl<'a> Workload<'a> {
         ((sent - start) / (end - start)).clamp(0.0, 1.0)
     }
 
-    fn execute(&self, sql: &str) {
+    pub fn execute(&self, sql: &str) {
         self.client.borrow_mut().batch_execute(sql).unwrap_or_else(|error| panic!("{sql} failed: {error:?}"));
     }
 

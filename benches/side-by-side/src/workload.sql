@@ -39,3 +39,11 @@ BEGIN
         COMMIT;
     END LOOP;
 END $$;
+
+-- Quick to call, for a few rows at a time. One note in a thousand is stored out of line, so an update leaves it out.
+CREATE PROCEDURE write_plain(first_id bigint, last_id bigint) LANGUAGE sql AS $$
+    INSERT INTO orders
+    SELECT id, 1, 'customer-' || id, random() * 1000, clock_timestamp(), gen_random_uuid(), false,
+           (SELECT string_agg(md5(random()::text), ' ') FROM generate_series(1, CASE id % 1000 WHEN 0 THEN 500 ELSE 3 END))
+    FROM generate_series(first_id, last_id) AS id
+$$;

@@ -1,4 +1,5 @@
 use std::fs::read_to_string;
+use std::net::SocketAddr;
 
 use super::Kafka;
 use crate::java::{self, Properties};
@@ -11,7 +12,7 @@ const SINGLE_NODE: &[(&str, &str)] = &[
     ("node.id", "1"),
     ("controller.listener.names", "CONTROLLER"),
     ("inter.broker.listener.name", "PLAINTEXT"),
-    ("listener.security.protocol.map", "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SECURE:SASL_SSL"),
+    ("listener.security.protocol.map", "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,ROUTED:PLAINTEXT,SECURE:SASL_SSL"),
     ("auto.create.topics.enable", "false"),
     ("offsets.topic.num.partitions", "1"),
     ("offsets.topic.replication.factor", "1"),
@@ -33,6 +34,7 @@ pub struct KafkaBuilder {
     settings: Properties,
     jvm_options: Option<String>,
     key_store_pem: Option<String>,
+    routed: Option<(SocketAddr, SocketAddr)>,
 }
 
 impl KafkaBuilder {
@@ -56,6 +58,12 @@ impl KafkaBuilder {
         self
     }
 
+    /// Adds a plaintext listener that its clients reach under another address.
+    pub fn routed(mut self, listens_at: SocketAddr, reached_at: SocketAddr) -> Self {
+        self.routed = Some((listens_at, reached_at));
+        self
+    }
+
     pub fn start(self) -> Kafka {
         let sandbox = Sandbox::new("kafka");
         let brokers = format!("127.0.0.1:{}", free_port());
@@ -71,6 +79,10 @@ impl KafkaBuilder {
             set_security(properties.set("ssl.keystore.location", sandbox.write("server.pem", pem).display()));
             address
         });
+        if let Some((listens_at, reached_at)) = self.routed {
+            properties.set("advertised.listeners", format!("{listeners},ROUTED://{reached_at}"));
+            listeners += &format!(",ROUTED://{listens_at}");
+        }
         properties
             .set("listeners", listeners)
             .set("controller.quorum.voters", format!("1@{controller}"))
