@@ -19,3 +19,4 @@ pub mod service;
 pub mod shaping;
 pub mod sink;
 pub mod source;
+pub mod verify;
