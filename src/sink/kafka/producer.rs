@@ -1,7 +1,8 @@
 //! A librdkafka producer. The first record that fails ends it and fails all that it holds, so none can overtake that one.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int, c_void};
 use std::mem::ManuallyDrop;
+use std::os::fd::IntoRawFd;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -14,6 +15,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryResult, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer};
 use rdkafka::{ClientConfig, Message};
+use socket2::Socket;
 use wakeline_actors::Fault;
 
 use super::{Settings, Tokens};
@@ -134,11 +136,27 @@ fn transaction_fault(code: RDKafkaErrorCode, text: &str) -> Fault {
     }
 }
 
+/// A broker serves a connection's requests one by one, also after it was closed, so one that was queued could land behind
+/// the records of the producer or process that follows. A reset makes the broker drop them. The kernel sends it even
+/// when the process is killed.
+extern "C" fn resetting_socket(domain: c_int, kind: c_int, protocol: c_int, _opaque: *mut c_void) -> c_int {
+    let socket = Socket::new(domain.into(), kind.into(), Some(protocol.into()));
+    socket.and_then(|socket| socket.set_linger(Some(Duration::ZERO)).map(|()| socket.into_raw_fd())).unwrap_or(-1)
+}
+
 pub struct Producer(ManuallyDrop<ThreadedProducer<Context>>);
 
 impl Producer {
     pub fn new(config: &ClientConfig, context: Context) -> Result<Arc<Self>, Fault> {
-        let producer = config.create_with_context(context).map_err(super::topics::client_fault)?;
+        let producer: ThreadedProducer<_> = config.create_with_context(context).map_err(super::topics::client_fault)?;
+        // SAFETY: it stores one pointer in the live client's settings, which rdkafka gives no way to reach earlier. Records
+        // go only to brokers that the client has yet to hear of.
+        unsafe {
+            c::rd_kafka_conf_set_socket_cb(
+                c::rd_kafka_conf(producer.client().native_ptr()).cast_mut(),
+                Some(resetting_socket),
+            )
+        };
         Ok(Arc::new(Self(ManuallyDrop::new(producer))))
     }
 
