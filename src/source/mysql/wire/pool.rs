@@ -30,7 +30,7 @@ async fn identify(connection: &mut Connection) -> Result<(String, bool), Error> 
 impl Pool {
     #[cfg(any(test, fuzzing))]
     pub fn unconnected(url: &Url) -> Arc<Self> {
-        Arc::new(Self { url: url.clone(), host: url.hosts[0].clone(), identity: String::new(), idle: Mutex::default() })
+        Arc::new(Self { url: url.clone(), host: url.hosts[0].clone(), identity: String::new(), idle: Idle::new([]) })
     }
 
     /// Among several hosts it takes the first that is not read-only.
