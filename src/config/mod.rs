@@ -37,7 +37,7 @@ pub use admin::{AdminConfig, DEFAULT_ADMIN};
 pub use changes::Changes;
 pub use parse::escape;
 pub use registry::RegistryConfig;
-pub use sinks::{Destination, SinkConfig};
+pub use sinks::{Destination, FormatConfig, SinkConfig};
 pub use sources::SourceConfig;
 
 use self::parse::{Environment, Mistake};

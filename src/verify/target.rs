@@ -8,7 +8,8 @@ use wakeline_actors::SinkSpec;
 use wakeline_actors::model::TableName;
 
 use super::record::{Dialect, Schemas};
-use crate::config::{Config, Destination, RegistryConfig, SinkConfig, SourceConfig};
+use crate::config::{Config, Destination, FormatConfig, RegistryConfig, SinkConfig, SourceConfig};
+use crate::format::debezium::Deletes;
 use crate::pattern::Pattern;
 use crate::registry::builtin;
 use crate::registry::external::External;
@@ -27,27 +28,28 @@ pub struct Target {
 impl Target {
     /// The error says why none of its tables can be verified.
     pub fn new(config: &Config, source: &SourceConfig, sink: &SinkConfig) -> Result<Self, String> {
-        let keys = &config.shown["sinks"][&sink.name];
         let Destination::Kafka(kafka) = &sink.destination else {
-            return Err(format!("only a Kafka sink can be read back, and this one has type = {}", keys["type"]));
+            return Err("only a Kafka sink can be read back".into());
         };
-        let dialect = match keys["format"].as_str() {
-            None | Some("native") => Dialect::Native,
-            Some("debezium") if keys["flat"].is_null() => Dialect::Envelope,
-            Some("debezium") => Dialect::Flat,
-            Some(other) => return Err(format!("only the formats native and debezium can be folded, and not {other}")),
+        let dialect = match &sink.format {
+            FormatConfig::Native => Dialect::Native,
+            FormatConfig::Debezium(options) => match &options.flat {
+                None => Dialect::Envelope,
+                Some(flat) if flat.deletes == Deletes::Drop => {
+                    return Err("with `flat.deletes = \"drop\"` its topics keep the rows that were deleted".into());
+                }
+                Some(_) => Dialect::Flat,
+            },
+            _ => return Err("only the formats native and debezium can be folded".into()),
         };
-        if keys["flat"]["deletes"] == "drop" {
-            return Err("with `flat.deletes = \"drop\"` its topics keep the rows that were deleted".into());
-        }
-        let outboxes = keys["outbox"]["tables"].as_array().into_iter().flatten();
+        let outbox = sink.format.debezium().and_then(|options| options.outbox.as_ref());
         Ok(Self {
             spec: sink.spec(source),
             kafka: kafka.clone(),
             dialect,
             schemas: config.registry.as_ref().filter(|_| sink.is_avro).map(schemas),
             has_truncates: dialect != Dialect::Flat,
-            outboxes: outboxes.filter_map(|text| Pattern::new(text.as_str()?).ok()).collect(),
+            outboxes: outbox.map(|outbox| outbox.tables.clone()).unwrap_or_default(),
         })
     }
 

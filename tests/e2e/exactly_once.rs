@@ -21,6 +21,10 @@ pub fn assert_exact(events: &Events, rows: &[String]) {
     events.assert_no_repeats();
 }
 
+fn committed(kafka: &Kafka, topic: &str) -> Events {
+    Events::from_kafka(kafka.settled(topic), topic)
+}
+
 fn snapshot_rows(events: &Events) -> Vec<String> {
     events.iter().filter(|line| line.operation() == "SNAPSHOT").map(|line| line.key.to_string()).collect()
 }
@@ -56,13 +60,13 @@ fn kafka_and_a_file_get_each_change_once_through_kills_and_lost_state_folders() 
     db.run("UPDATE a SET n = n + 1");
     service.catch_up(&db);
     for table in ["a", "b"] {
-        for events in [Events::from_kafka(&KAFKA, &db.topic(table)), service.events().of(table)] {
+        for events in [committed(&KAFKA, &db.topic(table)), service.events().of(table)] {
             assert_exact(&events, &db.rows(table));
             assert_eq!(snapshot_rows(&events).len(), 300);
         }
         assert!(service.records_in("plain.jsonl").of(table).fold() == db.rows(table));
     }
-    let announced = Events::from_kafka(&KAFKA, &format!("{}._schema_changes", db.name));
+    let announced = committed(&KAFKA, &format!("{}._schema_changes", db.name));
     assert_eq!((announced.len(), service.events().of("_schema_changes").len()), (6, 6));
     assert!(service.events().of("_gaps").is_empty());
 
@@ -76,20 +80,20 @@ fn a_snapshot_that_is_cut_short_goes_on_without_repeating_a_row() {
     let db = Database::new(&(Load::table("ev", 40_000) + &Load::table("other", 10)));
     let config = db.source("snapshot_rate = 20000\nsnapshot_threads = 3") + &db.kafka_sink(&KAFKA, EXACTLY_ONCE);
     let service = Service::new(&config);
-    let committed = || KAFKA.read(&db.topic("ev")).len();
+    let rows = || KAFKA.read(&db.topic("ev")).len();
     let mut load = None;
     for lose in [Service::kill, lose_machine] {
-        let before = committed();
+        let before = rows();
         service.spawn();
         service.wait_for_text("public.ev");
         // Its changes wait behind the first snapshot, which must be committed all the same.
         load.get_or_insert_with(|| Load::start(&db, &["other"], 10));
-        service.sandbox.wait_until("more rows are committed", PATIENCE, || (committed() > before).then_some(()));
+        service.sandbox.wait_until("more rows are committed", PATIENCE, || (rows() > before).then_some(()));
         lose(&service);
     }
     drop(load);
     service.once().expect(0);
-    let events = Events::from_kafka(&KAFKA, &db.topic("ev"));
+    let events = committed(&KAFKA, &db.topic("ev"));
     assert_eq!(events.len(), 40_000);
     assert!(events.fold() == db.rows("ev"));
 }
@@ -132,7 +136,7 @@ fn a_held_table_outlasts_its_spool_and_a_released_one_is_a_gap() {
     let config = |settings| db.source(settings) + &db.kafka_sink(&KAFKA, EXACTLY_ONCE);
     let limit = |bytes| KAFKA.set_topic_config(&db.topic("held"), "max.message.bytes", bytes);
     KAFKA.create_topic(&db.topic("held"), 1, &[("max.message.bytes", "5000")]);
-    let (service, read) = (Service::start(&config("")), |table| Events::from_kafka(&KAFKA, &db.topic(table)));
+    let (service, read) = (Service::start(&config("")), |table| committed(&KAFKA, &db.topic(table)));
     let write = |id: usize, note_bytes: u32| {
         db.run(&format!(
             "INSERT INTO held VALUES ({id}, 0, repeat('x', {note_bytes})); INSERT INTO free VALUES ({id}, 0)"
@@ -193,7 +197,7 @@ fn a_broker_outage_is_spooled_across_a_restart_and_repeats_nothing() {
     kafka.thaw();
     drop(load);
     service.catch_up(&db);
-    assert_exact(&Events::from_kafka(&kafka, &db.topic("ev")), &db.rows("ev"));
+    assert_exact(&committed(&kafka, &db.topic("ev")), &db.rows("ev"));
 }
 
 #[test]
@@ -202,7 +206,7 @@ fn markers_are_no_lag_and_a_changed_partition_count_holds_its_table() {
     let (topic, backpressure) = (db.topic("ev"), format!("backpressure.groups = ['{}']", db.name));
     let service = Service::start(&(db.source("") + &db.kafka_sink(&KAFKA, &(EXACTLY_ONCE.to_owned() + &backpressure))));
     service.catch_up(&db);
-    KAFKA.commit_for_group(&db.name, &topic, 0, KAFKA.read(&topic).last().unwrap().offset + 1);
+    KAFKA.commit_for_group(&db.name, &topic, 0, KAFKA.settled(&topic).read(&topic).last().unwrap().offset + 1);
     service.wait_for("the group has no lag", |status| status["sinks"][0]["consumers"][0]["messages"] == 0);
 
     KAFKA.add_partitions(&topic, 2);
@@ -212,7 +216,7 @@ fn markers_are_no_lag_and_a_changed_partition_count_holds_its_table() {
     service.wait_for_text("has gone from 1 to 2 partitions");
     service.cli(&["retry", "db", "ev", "--accept-partitions"]).expect(0);
     service.catch_up(&db);
-    assert_eq!(KAFKA.read(&topic).len(), 6);
+    assert_eq!(committed(&KAFKA, &topic).len(), 6);
 }
 
 #[test]

@@ -137,7 +137,10 @@ fn recall(history: &[Version], sighting: &mut Sighting) {
         }
     }
     let Some(Version { table: former, .. }) = former.first().filter(|_| is_dropped) else { return };
-    let place = |&key: &usize| table.columns.iter().position(|column| column.name == former.columns[key].name);
+    let place = |&key: &usize| {
+        let keyed = former.columns.get(key)?;
+        table.columns.iter().position(|column| column.name == keyed.name)
+    };
     let Some(key) = former.key.iter().map(place).collect::<Option<Vec<_>>>() else { return };
     // The log names a key's columns but not their order, and under a full identity not even them.
     let is_reordered = key.len() == table.key.len() && key.iter().all(|column| table.key.contains(column));

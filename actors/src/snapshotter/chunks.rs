@@ -21,6 +21,13 @@ const CHUNK_BYTES: u64 = 16 << 20;
 const FIRST_UNITS: u64 = 16;
 const MAX_UNITS: u64 = 8192;
 
+/// How many units a chunk is to have, after one of `length` had these rows and bytes.
+pub(super) fn next_length(usual: u64, length: u64, rows: u64, bytes: u64, rate: Option<u64>) -> u64 {
+    let by_rate = rate.map_or(u64::MAX, |rate| length.saturating_mul(rate) / 4 / rows.max(1));
+    // Empty stretches say little about what follows them, so the size grows by steps.
+    (length * CHUNK_BYTES / bytes.max(1)).min(by_rate).clamp(1, MAX_UNITS.min(usual * 4))
+}
+
 struct Seen {
     latest: Arc<dyn Visibility>,
     /// For each chunk under way, what the latest was when it began.
@@ -161,15 +168,13 @@ impl<'a> Chunks<'a> {
 
     fn finish(&self, number: u64, part: &str, units: &Range<u64>, size: &Size, began: Instant) {
         let (run, state) = (self.run, &mut *self.state.borrow_mut());
-        let length = units.end - units.start;
-        let mut next_length = length * CHUNK_BYTES / size.bytes.max(1);
-        if let Some(rate) = run.chain().spec.tuning().snapshot_rate {
-            next_length = next_length.min(length * rate / 4 / size.rows.max(1));
+        let rate = run.chain().spec.tuning().snapshot_rate;
+        if let Some(rate) = rate {
             let mut next_read = run.desk.next_read.lock();
             *next_read = began.max(*next_read) + Duration::from_secs_f64(size.rows as f64 / rate as f64);
         }
-        // Empty stretches say little about what follows them, so the size grows by steps.
-        state.units_per_chunk = next_length.clamp(1, MAX_UNITS.min(state.units_per_chunk * 4));
+        state.units_per_chunk =
+            next_length(state.units_per_chunk, units.end - units.start, size.rows, size.bytes, rate);
 
         state.job.mark_read(part, units, size.rows);
         state.job.follow(self.plan);

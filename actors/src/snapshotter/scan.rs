@@ -5,13 +5,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Job;
+use super::chunks::next_length;
 use crate::Fault;
 use crate::model::{Batch, Operation};
 use crate::source::{Chunk, Plan, Selection};
-
-/// About what one chunk's transaction lasts for.
-const CHUNK_BYTES: u64 = 16 << 20;
-const MAX_UNITS: u64 = 8192;
 
 /// Shows `visit` the rows as snapshot events, with how far it has come, at up to `rate` rows a second. Each chunk has a
 /// view of its own, so a row that changes meanwhile may come twice or not at all.
@@ -50,8 +47,7 @@ pub async fn scan(
         };
         drop(rows);
         job.mark_read(&part, &units, count);
-        let by_rate = rate.map_or(u64::MAX, |rate| length.saturating_mul(rate) / count.max(1));
-        length = (length * CHUNK_BYTES / bytes.max(1)).min(by_rate).clamp(1, MAX_UNITS.min(length * 4));
+        length = next_length(length, length, count, bytes, rate);
         if let Some(rate) = rate {
             tokio::time::sleep_until(began + Duration::from_secs_f64(count as f64 / rate as f64)).await;
         }

@@ -15,7 +15,7 @@ use toml::Spanned;
 use wakeline_actors::model::{Operation, TableName};
 use wakeline_actors::{Extras, SinkSpec, SinkTuning};
 
-use self::formats::FormatConfig;
+pub use self::formats::FormatConfig;
 use super::keys::sink::{self as keys, Delivery, Encoding, SinkKind};
 use super::parse::Mistake;
 use super::{SourceConfig, TOPIC_RULE, check_name, value};
@@ -56,7 +56,7 @@ pub struct SinkConfig {
     pub(super) tuning: SinkTuning,
     pub(super) topics: Topics,
     extras: Extras,
-    format: FormatConfig,
+    pub format: FormatConfig,
 }
 
 impl SinkConfig {

@@ -3,10 +3,9 @@
 use std::collections::HashSet;
 
 use rdkafka::ClientConfig;
-use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::Value;
-use wakeline_services::{Record, wait_until};
+use wakeline_services::Record;
 
 use super::{KAFKA, PATIENCE, Service, unique_name};
 
@@ -26,24 +25,13 @@ pub fn forge(records: &[(String, Record)], commits: bool) {
     if commits { producer.commit_transaction(PATIENCE) } else { producer.abort_transaction(PATIENCE) }.unwrap();
 }
 
-/// A transaction's records can be read only a moment after it has committed.
-fn read_settled(topic: &str) -> Vec<Record> {
-    let mut config = ClientConfig::new();
-    config.set("bootstrap.servers", KAFKA.brokers()).set("isolation.level", "read_uncommitted");
-    let gauge: BaseConsumer = config.create().unwrap();
-    let end = |partition| gauge.fetch_watermarks(topic, partition as i32, PATIENCE).unwrap().1 as u64;
-    let written: u64 = (0..KAFKA.partition_count(topic)).map(end).sum();
-    wait_until("its transactions have ended", PATIENCE, || (KAFKA.record_count(topic) >= written).then_some(()));
-    KAFKA.read(topic)
-}
-
 /// Records that undo every change which `change` brings to the topics, and one more for each that buries another key.
 pub fn undoing(topics: &[String], change: impl FnOnce()) -> Vec<(String, Record)> {
-    let before: Vec<_> = topics.iter().map(|topic| read_settled(topic)).collect();
+    let before: Vec<_> = topics.iter().map(|topic| KAFKA.settled(topic).read(topic)).collect();
     change();
     let mut forged = Vec::new();
     for (topic, before) in topics.iter().zip(before) {
-        let changes = read_settled(topic).into_iter().filter(|record| !before.contains(record));
+        let changes = KAFKA.settled(topic).read(topic).into_iter().filter(|record| !before.contains(record));
         let keys: HashSet<_> = changes.map(|record| record.key).collect();
         let (changed, others): (Vec<_>, Vec<_>) = before.into_iter().partition(|record| keys.contains(&record.key));
         let tombstone = Record { value: None, ..others[0].clone() };

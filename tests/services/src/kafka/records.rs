@@ -62,6 +62,16 @@ impl Kafka {
         ranges.iter().map(|range| (range.end - range.start) as u64).sum()
     }
 
+    /// Waits until the topic's transactions have ended. Their records can be read only a moment after their commit.
+    pub fn settled(&self, topic: &str) -> &Self {
+        let mut config = self.consumer_config();
+        let gauge = config.set("isolation.level", "read_uncommitted").create().expect("cannot create a Kafka consumer");
+        let written: i64 = self.offset_ranges(&gauge, topic).iter().map(|range| range.end - range.start).sum();
+        let has_ended = || (self.record_count(topic) >= written as u64).then_some(());
+        self.sandbox.wait_until(&format!("the transactions of {topic} have ended"), PATIENCE, has_ended);
+        self
+    }
+
     /// Every committed record up to the current end, by partition and then offset. Empty when the topic is absent.
     pub fn read(&self, topic: &str) -> Vec<Record> {
         let mut records = Vec::new();
