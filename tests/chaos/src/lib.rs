@@ -33,7 +33,8 @@ pub fn run(options: &Options) -> Report {
     let mut report = Report::new(options.seed, rig.describe());
     // The topics are checked even after a campaign that broke off, since they may show why it did.
     let broke_off = attempt(|| campaign::run(&rig, options, plan, &mut report.journal));
-    report.failures.extend(broke_off);
+    let caveat = "The run broke off, so changes that were still on their way count as lost";
+    report.failures.extend(broke_off.map(|cause| format!("{caveat}. The cause: {cause}")));
     let unchecked = attempt(|| report.streams = check_streams(&rig));
     report.failures.extend(unchecked);
     report.failures.extend(rig.nodes.iter().filter_map(|node| node.first_panic()));
