@@ -32,6 +32,8 @@ use self::world::{Mishap, Side, Step, World};
 enum Plant {
     CheckpointAheadOfAcknowledgement,
     CheckpointNotSynced,
+    /// An exactly-once sink commits its records, and leaves out the state that says so.
+    StateNotCommitted,
 }
 
 /// Asked by the ledger.

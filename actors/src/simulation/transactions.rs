@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use async_trait::async_trait;
 use tokio::task::spawn_local;
 
+use super::Plant;
 use super::chance::one_in;
 use super::format::Delivery;
 use super::sink::{Outage, Wire};
@@ -54,6 +55,9 @@ impl Wire {
 
     fn take_effect(&self, world: &mut World) {
         let Coordinator { state, records, changes, .. } = &mut world.brokers[self.sink].coordinator;
+        if world.schedule.plant == Some(Plant::StateNotCommitted) && !records.is_empty() {
+            changes.clear();
+        }
         for (name, text) in changes.drain(..) {
             if name == "head" {
                 let rewinds = text.as_deref().and_then(|head| head.split_once("\"rewinds\":")).unwrap_or_default().1;
