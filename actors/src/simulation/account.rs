@@ -30,9 +30,8 @@ pub struct Account {
     /// Events that it may go without, and the keys that it may therefore have wrong.
     pub excused: BTreeSet<usize>,
     pub excused_keys: BTreeSet<(usize, u64)>,
-    /// Events that a lost spool may have held. It may go without those of a table for which it is told of a gap.
+    /// Events that may have gone with a spool or the log. It may do without those for which it is told of a gap.
     pub at_risk: BTreeSet<usize>,
-    pub is_owed_a_gap: bool,
     /// The tables that may have been held.
     pub held: BTreeSet<usize>,
     /// By table, how often its rows may be read, and by key how often they have come.
@@ -88,7 +87,6 @@ impl Account {
                 reach("a gap for a lost spool");
             }
             self.excused.extend(self.at_risk.extract_if(.., is_covered));
-            self.is_owed_a_gap &= record.gapped().is_some();
         }
         let Some(table) = record.table.filter(|_| !record.operation.is_marker()) else { return };
         let former = match record.operation {
@@ -157,7 +155,6 @@ impl Account {
             let is_wrong = rows.keys().chain(right.keys()).any(is_wrong);
             is_wrong.then(|| format!("sink {sink} has t{table} as {rows:?}, and the database as {right:?}"))
         };
-        let untold = || self.is_owed_a_gap.then(|| format!("sink {sink} was not told of a gap"));
-        self.rows.iter().zip(tables).enumerate().find_map(differs).or_else(untold)
+        self.rows.iter().zip(tables).enumerate().find_map(differs)
     }
 }

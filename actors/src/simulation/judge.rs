@@ -96,9 +96,9 @@ impl Judge {
             return;
         }
         reach("a gap");
-        self.excuse_before(database, start);
+        let count = self.count_before(database, start);
         self.allow_snapshot(None, None);
-        self.accounts.iter_mut().for_each(|account| account.is_owed_a_gap = true);
+        self.accounts.iter_mut().for_each(|account| account.at_risk.extend(0..count));
     }
 
     /// If it is from another folder than the last time, that one's spool is lost.
