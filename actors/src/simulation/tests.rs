@@ -16,7 +16,9 @@ fn hold_to_promises(schedules: impl Iterator<Item = Schedule>) -> BTreeMap<&'sta
     for schedule in schedules {
         let Outcome { trace, .. } = schedule.run(false);
         trace.reached.into_iter().for_each(|situation| *reached.entry(situation).or_default() += 1);
-        failures.extend(trace.violation.map(|violation| format!("{VARIABLE}={schedule}: {violation}")));
+        // At once too, for a long run that is cut short.
+        let failure = trace.violation.map(|violation| format!("{VARIABLE}={schedule}: {violation}"));
+        failures.extend(failure.inspect(|failure| eprintln!("{failure}")));
         if failures.len() == 20 {
             break;
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Write};
 use std::sync::Once;
 
+use tracing::subscriber::Interest;
 use tracing::{Event, Level, Metadata, Subscriber, field::Field, span};
 
 thread_local! {
@@ -36,6 +37,8 @@ pub fn record(keeps_lines: bool, schedule: impl FnOnce()) -> Trace {
     // A supervisor would restart an actor that panics, and the schedule might still end well.
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
+        // One that is set for a thread would miss the lines that another test's thread has met first.
+        tracing::subscriber::set_global_default(EngineLog).expect("no other test logs");
         let outer = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             violation!("{panic}");
@@ -43,12 +46,7 @@ pub fn record(keeps_lines: bool, schedule: impl FnOnce()) -> Trace {
         }));
     });
     TRACE.set(Some(Trace { lines: keeps_lines.then(Vec::new), ..Trace::default() }));
-    let schedule = || drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(schedule)));
-    if keeps_lines {
-        tracing::subscriber::with_default(EngineLog, schedule)
-    } else {
-        schedule()
-    }
+    let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(schedule));
     TRACE.take().expect("it was just set")
 }
 
@@ -79,8 +77,13 @@ pub fn has_violation() -> bool {
 struct EngineLog;
 
 impl Subscriber for EngineLog {
+    fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
+        Interest::sometimes()
+    }
+
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         *metadata.level() <= Level::INFO
+            && TRACE.with_borrow(|trace| trace.as_ref().is_some_and(|trace| trace.lines.is_some()))
     }
 
     fn event(&self, event: &Event<'_>) {
