@@ -1,8 +1,7 @@
 //! Masking, hashing and truncating a cell.
 
-use openssl::hash::{Hasher, MessageDigest};
-use openssl::pkey::PKey;
-use openssl::sign::Signer;
+use openssl::error::ErrorStack;
+use openssl::hash::{DigestBytes, Hasher, MessageDigest, hash};
 use serde::{Deserialize, Serialize};
 use wakeline_actors::model::{Column, ValueType};
 
@@ -86,11 +85,8 @@ impl Hash {
         const AVAILABLE: &str = "OpenSSL has these digests";
         let (method, key) = (self.method, self.key.clone().into_bytes());
         if method == HashMethod::Hmac {
-            let (algorithm, key) = (self.algorithm, PKey::hmac(&key).expect(AVAILABLE));
-            return of_values(move |value, out| {
-                let digest = Signer::new(algorithm, &key).and_then(|mut signer| signer.sign_oneshot_to_vec(value));
-                write_hex(out, &digest.expect(AVAILABLE));
-            });
+            let hmac = Hmac::new(self.algorithm, key).expect(AVAILABLE);
+            return of_values(move |value, out| write_hex(out, &hmac.of(value).expect(AVAILABLE)));
         }
         let (mut hasher, mut serialised) = (Hasher::new(self.algorithm).expect(AVAILABLE), Vec::new());
         let digits = declared_length(&column.sql_type).unwrap_or(usize::MAX);
@@ -101,6 +97,29 @@ impl Hash {
             write_hex(out, &digest.expect(AVAILABLE));
             out.truncate(end);
         })
+    }
+}
+
+/// RFC 2104, with the key digested once. OpenSSL's signer would look up its algorithms and do that for each value.
+struct Hmac {
+    inner: Hasher,
+    outer: Hasher,
+}
+
+impl Hmac {
+    fn new(algorithm: MessageDigest, key: Vec<u8>) -> Result<Self, ErrorStack> {
+        let mut key = if key.len() > algorithm.block_size() { hash(algorithm, &key)?.to_vec() } else { key };
+        key.resize(algorithm.block_size(), 0);
+        let keyed = |pad: u8| {
+            let mut hasher = Hasher::new(algorithm)?;
+            hasher.update(&key.iter().map(|byte| byte ^ pad).collect::<Vec<_>>()).map(|()| hasher)
+        };
+        Ok(Self { inner: keyed(0x36)?, outer: keyed(0x5c)? })
+    }
+
+    fn of(&self, value: &[u8]) -> Result<DigestBytes, ErrorStack> {
+        let digest = |mut hasher: Hasher, bytes: &[u8]| hasher.update(bytes).and_then(|()| hasher.finish());
+        digest(self.outer.clone(), &digest(self.inner.clone(), value)?)
     }
 }
 
@@ -125,4 +144,27 @@ fn as_java_object<'a>(value: &[u8], out: &'a mut Vec<u8>) -> &'a [u8] {
     let (tag, length) = if out.len() <= 0xffff { (0x74, &length[6..]) } else { (0x7c, &length[..]) };
     out.splice(..0, [0xac, 0xed, 0, 5, tag].into_iter().chain(length.iter().copied()));
     out
+}
+
+#[cfg(test)]
+mod tests {
+    use openssl::pkey::PKey;
+    use openssl::sign::Signer;
+
+    use super::*;
+
+    #[test]
+    fn the_hmac_is_that_of_openssl_for_keys_around_a_block_in_length() {
+        for name in ["md5", "sha1", "sha224", "sha256", "sha384", "sha512"] {
+            let algorithm = MessageDigest::from_name(name).unwrap();
+            for length in [1, 63, 64, 65, 127, 128, 129] {
+                let key: Vec<u8> = (0..length).collect();
+                let (hmac, key) = (Hmac::new(algorithm, key.clone()).unwrap(), PKey::hmac(&key).unwrap());
+                for value in [&b""[..], b"ada@example.org", &[7; 300]] {
+                    let expected = Signer::new(algorithm, &key).unwrap().sign_oneshot_to_vec(value).unwrap();
+                    assert_eq!(*hmac.of(value).unwrap(), expected, "{name}, with a key of {length}");
+                }
+            }
+        }
+    }
 }
