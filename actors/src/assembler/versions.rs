@@ -7,6 +7,7 @@ use crate::Fault;
 use crate::chain::Chain;
 use crate::model::{Batch, Position, Table, TableKind, TableName};
 use crate::registry::{self, Request, Sighting};
+use crate::store::{Durability, Writes};
 
 struct Known {
     untagged: Arc<Table>,
@@ -25,6 +26,7 @@ impl Versions {
             true => (&mut self.in_snapshots, &mut self.in_log),
             false => (&mut self.in_log, &mut self.in_snapshots),
         };
+        let mut has_asked = false;
         // In the order of their first changes, so a table that is altered within the batch is met in log order.
         for index in 0..batch.tables.len() {
             let untagged = batch.tables[index].clone();
@@ -47,12 +49,17 @@ impl Versions {
                 .registry
                 .ask(|reply| registry::Message(chain.spec.clone(), Request::Register(sighting, reply)))
                 .await??;
+            has_asked = true;
             batch.replace_table(index, tagged.clone());
             // If the table returns to the shape that the other side last saw, that is a new version.
             if others.get(&untagged.name).is_some_and(|other| other.tagged.version < tagged.version) {
                 others.remove(&untagged.name);
             }
             known.insert(untagged.name.clone(), Known { untagged, tagged });
+        }
+        // Once for all of the batch's tables. Even a known version may be from a generation that ended before its sync.
+        if has_asked {
+            chain.store.apply(Writes::default(), Durability::Synced).await?;
         }
         Ok(())
     }

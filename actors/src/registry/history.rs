@@ -1,7 +1,7 @@
 //! Numbers the shapes that each table has had.
 //!
-//! A version is stored, with the position of its first change, before any event carries its number. A replay therefore
-//! finds every shape that it meets already there, and adds none.
+//! A version is stored, with the position of its first change, before any event carries its number: the assembler syncs
+//! the store before a batch goes on. A replay therefore finds every shape that it meets already there, and adds none.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -102,7 +102,7 @@ fn add(store: &Store, spec: &SourceSpec, previous: Option<&Version>, mut version
         }
     }
     version.record(spec, &mut writes);
-    store.write(writes, Durability::Synced)
+    store.write(writes, Durability::Logged)
 }
 
 pub(super) fn approve(
