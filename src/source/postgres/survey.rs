@@ -56,7 +56,7 @@ impl Database {
         // Some publications send a partition's changes under its own name, and excluding its root must still hold.
         let sql = "SELECT nspname, relname FROM pg_partition_ancestors($1::oid) JOIN pg_class c ON c.oid = relid
                    JOIN pg_namespace n ON n.oid = relnamespace";
-        for row in self.pool.get().await?.rows_with(sql, &[&relation.oid.to_string()]).await? {
+        for row in self.pool.get().await?.rows_prepared(sql, &[&relation.oid.to_string()]).await? {
             if tables.excludes(&TableName::new(row.get::<String>(0)?, row.get::<String>(1)?)) {
                 return Ok(false);
             }

@@ -114,7 +114,12 @@ impl Description {
             key("indisprimary"),
             key("indisreplident"),
         );
-        connection.rows_with(&sql, &[&oid.to_string(), publication]).await?.first().map(|row| row.json(0)).transpose()
+        connection
+            .rows_prepared(&sql, &[&oid.to_string(), publication])
+            .await?
+            .first()
+            .map(|row| row.json(0))
+            .transpose()
     }
 
     /// As it is now. `None` if it is gone.

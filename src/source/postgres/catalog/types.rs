@@ -51,7 +51,7 @@ pub async fn resolve(
     base_types: &HashMap<u32, String>,
 ) -> Result<Vec<(String, ValueType)>, Error> {
     let (oids, modifiers) = (array(ids.iter().map(|id| Some(id.0))), array(ids.iter().map(|id| Some(id.1))));
-    let row = connection.row_with(TYPES, &[&oids, &modifiers]).await?;
+    let row = connection.row_prepared(TYPES, &[&oids, &modifiers]).await?;
     let mut types: HashMap<_, _> =
         row.json::<Option<Vec<PgType>>>(0)?.into_iter().flatten().map(|found| (found.oid, found)).collect();
     for (&oid, name) in ids.iter().filter_map(|id| base_types.get_key_value(&id.0)) {

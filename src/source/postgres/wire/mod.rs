@@ -81,6 +81,8 @@ pub struct Connection {
     pub money_scale: u8,
     /// No answer is outstanding and no transaction is open.
     is_idle: bool,
+    /// The prepared statements, each named by its index.
+    prepared: Vec<String>,
 }
 
 impl Connection {
@@ -94,6 +96,7 @@ impl Connection {
             is_standby: false,
             money_scale: 2,
             is_idle: false,
+            prepared: Vec::new(),
         }
     }
 
@@ -133,14 +136,36 @@ impl Connection {
         only(self.rows_with(sql, parameters).await?)
     }
 
+    /// For a query that is asked of each table, and takes longer to plan than to run. The connection keeps its plan.
+    pub async fn rows_prepared(&mut self, sql: &str, parameters: &[&str]) -> Result<Vec<Row>, Error> {
+        let known = self.prepared.iter().position(|prepared| prepared == sql);
+        let name = format!("wakeline_{}", known.unwrap_or(self.prepared.len()));
+        self.send_statement(&name, known.is_none().then_some(sql), parameters).await?;
+        let rows = self.collect().await?;
+        self.prepared.extend(known.is_none().then(|| sql.to_owned()));
+        Ok(rows)
+    }
+
+    pub async fn row_prepared(&mut self, sql: &str, parameters: &[&str]) -> Result<Row, Error> {
+        only(self.rows_prepared(sql, parameters).await?)
+    }
+
     pub async fn send_with(&mut self, sql: &str, parameters: &[&str]) -> Result<(), Error> {
+        self.send_statement("", Some(sql), parameters).await
+    }
+
+    async fn send_statement(&mut self, name: &str, new_sql: Option<&str>, parameters: &[&str]) -> Result<(), Error> {
         let serialize = |parameter: &&str, out: &mut BytesMut| {
             out.extend_from_slice(parameter.as_bytes());
             Ok(IsNull::No)
         };
         self.send(|out| {
-            frontend::parse("", sql, [], out)?;
-            frontend::bind("", "", [], parameters, serialize, [], out)
+            if let Some(sql) = new_sql {
+                // A first run that failed may have left the name taken.
+                frontend::close(b'S', name, out)?;
+                frontend::parse(name, sql, [], out)?;
+            }
+            frontend::bind("", name, [], parameters, serialize, [], out)
                 .map_err(|_| std::io::Error::other("too many values"))?;
             frontend::execute("", 0, out)?;
             frontend::sync(out);
