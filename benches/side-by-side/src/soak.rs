@@ -2,7 +2,6 @@
 
 use std::fs::read_dir;
 use std::net::Ipv4Addr;
-use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -21,10 +20,19 @@ const TICKS_PER_BURST: u64 = 60 * TICKS_PER_SECOND;
 const BURST_TICKS: u64 = 300;
 const SINKS: [(&str, &str); 2] = [("plain", "format = 'debezium'"), ("exact", "delivery = 'exactly-once'")];
 
-/// Each is judged by its peak in the last third of the run over its peak in the middle third. The first third is for
-/// buffers to fill, and peaks are compared because the store's log grows and is cut in turn.
-const GAUGES: [(&str, f64); 4] =
-    [("RSS (MB)", 1.1), ("open files", 1.1), ("threads", 1.2), ("state folder (MB)", 1.25)];
+/// Gives the most that a gauge may reach in the last third of the run, from its peak in the middle third. The first third
+/// is for buffers to fill.
+type Limit = fn(f64) -> f64;
+
+const GAUGES: [(&str, Limit); 5] = [
+    ("RSS (MB)", |earlier| earlier * 1.1),
+    ("open files", |earlier| earlier + 5.0),
+    ("threads", |earlier| earlier + 5.0),
+    // Files come and go with compaction.
+    ("state folder without its log (MB)", |earlier| earlier * 1.25 + 1.0),
+    // It is cut at 32 MiB, which a light load takes hours to write.
+    ("the state's log (MB)", |_| 40.0),
+];
 
 pub fn run(options: &Options, report: &mut Report) {
     let (postgres, kafka) = (rig::postgres(Ipv4Addr::LOCALHOST).start(), Kafka::builder().start());
@@ -81,15 +89,15 @@ pub fn run(options: &Options, report: &mut Report) {
         load.changes, options.minutes
     ));
     let third = samples.len() / 3;
-    for (index, (gauge, allowance)) in GAUGES.into_iter().enumerate() {
-        let peak = |samples: &[[f64; 4]]| samples.iter().map(|sample| sample[index]).fold(0.0, f64::max);
+    for (index, (gauge, limit)) in GAUGES.into_iter().enumerate() {
+        let peak = |samples: &[[f64; GAUGES.len()]]| samples.iter().map(|sample| sample[index]).fold(0.0, f64::max);
         let earlier = peak(&samples[third..2 * third]);
         report.add_reading(Case::Soak, &format!("{gauge}, peak of the middle third"), earlier, None);
         report.add_reading(
             Case::Soak,
             &format!("{gauge}, peak of the last third"),
             peak(&samples[2 * third..]),
-            Some(earlier * allowance),
+            Some(limit(earlier)),
         );
     }
 }
@@ -123,16 +131,15 @@ impl Load<'_> {
 }
 
 /// In the order of `GAUGES`.
-fn sample(service: &WakelineProcess) -> [f64; 4] {
+fn sample(service: &WakelineProcess) -> [f64; GAUGES.len()] {
     // As a monitor would.
     service.get("/status");
     let pid = service.sandbox().running_pid();
     let entries = |folder| read_dir(format!("/proc/{pid}/{folder}")).expect("wakeline has gone").count() as f64;
-    let state_bytes = folder_bytes(&service.sandbox().folder().join("state"));
-    [ProcessUsage::of(pid).rss_bytes as f64 / 1e6, entries("fd"), entries("task"), state_bytes as f64 / 1e6]
-}
-
-fn folder_bytes(folder: &Path) -> u64 {
-    let files = read_dir(folder).expect("there is no state folder").flatten();
-    files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+    let megabytes = |is_log| {
+        let files = read_dir(service.sandbox().folder().join("state")).expect("there is no state folder").flatten();
+        let files = files.filter(|file| file.path().extension().is_some_and(|ending| ending == "log") == is_log);
+        files.filter_map(|file| file.metadata().ok()).map(|file| file.len() as f64 / 1e6).sum()
+    };
+    [ProcessUsage::of(pid).rss_bytes as f64 / 1e6, entries("fd"), entries("task"), megabytes(false), megabytes(true)]
 }
