@@ -1,8 +1,9 @@
 //! Finds or creates a topic, and reads the settings that decide what it will accept. All of this blocks.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::Client;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -15,7 +16,15 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// The broker's default.
 pub const ASSUMED_LIMIT: usize = 1_048_588;
 
-pub type Admin = AdminClient<Context>;
+/// It serves one set of [`Settings`].
+pub struct Admin {
+    client: AdminClient<Context>,
+    /// A broker takes one request of a connection at a time, and a create takes it long. So the topics that are wanted
+    /// during one request share the next.
+    wanted: Mutex<BTreeSet<String>>,
+    /// Held during a request. It has the outcomes that have yet to be collected.
+    created: Mutex<HashMap<String, Result<(), Fault>>>,
+}
 
 #[derive(Clone)]
 pub struct TopicFacts {
@@ -23,6 +32,8 @@ pub struct TopicFacts {
     /// Its `max.message.bytes`.
     pub limit: usize,
     pub is_compacted: bool,
+    /// It is known to store a batch as its producer compressed it.
+    pub keeps_compression: bool,
 }
 
 pub struct Description {
@@ -49,10 +60,11 @@ pub enum IfAbsent {
 pub fn admin(settings: &Settings) -> Result<Admin, Fault> {
     let mut config = settings.client_config();
     config.set("enable.idempotence", "false").set("enable.gapless.guarantee", "false");
-    let admin = config.create_with_context(Context::new(settings));
-    let admin: Admin = admin.map_err(|error| Fault::transient(format!("cannot set up the Kafka client: {error}")))?;
-    settings.authorize(admin.inner())?;
-    Ok(admin)
+    let client = config.create_with_context(Context::new(settings));
+    let client: AdminClient<_> =
+        client.map_err(|error| Fault::transient(format!("cannot set up the Kafka client: {error}")))?;
+    settings.authorize(client.inner())?;
+    Ok(Admin { client, wanted: Mutex::default(), created: Mutex::default() })
 }
 
 pub fn prepare(settings: &Settings, client: &Client<Context>, admin: &Admin, topic: &str) -> Result<TopicFacts, Fault> {
@@ -62,7 +74,13 @@ pub fn prepare(settings: &Settings, client: &Client<Context>, admin: &Admin, top
     let setting = |name: &str| config.get(name).or(settings.topic_config.get(name));
     let limit = setting("max.message.bytes").and_then(|limit| limit.parse().ok());
     let is_compacted = setting("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
-    Ok(TopicFacts { partitions, limit: settings.max_record_bytes.or(limit).unwrap_or(ASSUMED_LIMIT), is_compacted })
+    let keeps_compression = config.get("compression.type").is_some_and(|codec| codec == "producer");
+    Ok(TopicFacts {
+        partitions,
+        limit: settings.max_record_bytes.or(limit).unwrap_or(ASSUMED_LIMIT),
+        is_compacted,
+        keeps_compression,
+    })
 }
 
 /// For a topic that only wakeline reads. A new one gets one partition and this config.
@@ -75,7 +93,7 @@ pub fn describe_own(
     let topic_config = config.iter().map(|&(name, value)| (name.into(), value.into())).collect();
     let settings = Settings { partitions: Some(1), topic_config, ..settings.clone() };
     let admin = admin(&settings)?;
-    let description = describe(&settings, admin.inner(), &admin, topic, if_absent);
+    let description = describe(&settings, admin.client.inner(), &admin, topic, if_absent);
     // Closing it takes a tenth of a second, which the first record should not wait for.
     std::thread::spawn(move || drop(admin));
     description
@@ -90,7 +108,7 @@ pub fn describe(
     if_absent: IfAbsent,
 ) -> Result<Option<Description>, Fault> {
     let failed = |error: KafkaError| Fault::transient(format!("cannot look up the topic {topic}: {error}"));
-    let (began, mut created) = (Instant::now(), false);
+    let (mut began, mut created) = (Instant::now(), false);
     // A new topic takes a moment to be known to every broker, and its partitions to have leaders.
     let partitions = loop {
         let metadata = client.fetch_metadata(Some(topic), TIMEOUT).map_err(failed)?;
@@ -104,6 +122,7 @@ pub fn describe(
                 if if_absent == IfAbsent::Rehearse {
                     return Ok(None);
                 }
+                began = Instant::now();
             }
             Some(Code::TopicAuthorizationFailed) => {
                 return Err(Fault::definite(format!(
@@ -118,7 +137,7 @@ pub fn describe(
         }
     };
     let described = Handle::current()
-        .block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options()))
+        .block_on(admin.client.describe_configs([&ResourceSpecifier::Topic(topic)], &options()))
         .map_err(failed)?;
     let entries = described.into_iter().flatten().flat_map(|resource| resource.entries);
     Ok(Some(Description { partitions, config: entries.filter_map(|entry| Some((entry.name, entry.value?))).collect() }))
@@ -129,18 +148,48 @@ fn options() -> AdminOptions {
 }
 
 fn create(settings: &Settings, admin: &Admin, topic: &str, if_absent: IfAbsent) -> Result<(), Fault> {
+    admin.wanted.lock().insert(topic.to_owned());
+    let mut created = admin.created.lock();
+    if !created.contains_key(topic) {
+        let mut topics = std::mem::take(&mut *admin.wanted.lock());
+        // Whoever else wanted this one may have collected its outcome.
+        topics.insert(topic.to_owned());
+        created.extend(create_together(settings, &admin.client, &topics, if_absent));
+    }
+    created.remove(topic).expect("each has an outcome")
+}
+
+fn create_together(
+    settings: &Settings,
+    client: &AdminClient<Context>,
+    topics: &BTreeSet<String>,
+    if_absent: IfAbsent,
+) -> Vec<(String, Result<(), Fault>)> {
+    let new_topic = |topic| {
+        let replication = TopicReplication::Fixed(settings.replication_factor.unwrap_or(-1));
+        let mut new_topic = NewTopic::new(topic, settings.partitions.unwrap_or(-1), replication);
+        new_topic.config.extend(settings.topic_config.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+        new_topic
+    };
+    let new_topics: Vec<_> = topics.iter().map(String::as_str).map(new_topic).collect();
     let options = options().validate_only(if_absent == IfAbsent::Rehearse);
-    let replication = TopicReplication::Fixed(settings.replication_factor.unwrap_or(-1));
-    let mut new_topic = NewTopic::new(topic, settings.partitions.unwrap_or(-1), replication);
-    new_topic.config.extend(settings.topic_config.iter().map(|(name, value)| (name.as_str(), value.as_str())));
-    let results = Handle::current().block_on(admin.create_topics([&new_topic], &options));
-    let results = results.map_err(|error| Fault::transient(format!("cannot create the topic {topic}: {error}")))?;
-    let Some((_, code)) = results.into_iter().find_map(Result::err) else {
-        if if_absent == IfAbsent::Create {
+    let results = Handle::current().block_on(client.create_topics(&new_topics, &options));
+    let outcome = |topic: &String| {
+        let results =
+            results.as_ref().map_err(|error| Fault::transient(format!("cannot create the topic {topic}: {error}")))?;
+        if let Some((_, code)) =
+            results.iter().filter_map(|result| result.as_ref().err()).find(|(name, _)| name == topic)
+        {
+            return not_created(topic, *code);
+        } else if if_absent == IfAbsent::Create {
             tracing::info!(topic, "created the topic");
         }
-        return Ok(());
+        Ok(())
     };
+    topics.iter().map(|topic| (topic.clone(), outcome(topic))).collect()
+}
+
+fn not_created(topic: &str, code: Code) -> Result<(), Fault> {
     let remedy = match code {
         Code::TopicAlreadyExists => return Ok(()),
         Code::InvalidTopic => return Err(invalid_name(topic)),
