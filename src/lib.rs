@@ -3,15 +3,22 @@
 pub mod admin;
 #[cfg(feature = "amp")]
 pub mod amp;
+pub mod check;
 pub mod cli;
 pub mod cluster;
 pub mod config;
 pub mod format;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 #[cfg(test)]
 mod generated;
 pub mod http;
 pub mod import;
+#[cfg(test)]
+mod layers;
 pub mod logging;
+mod origin;
 pub mod pattern;
 pub mod registry;
 pub mod secret_command;
@@ -19,4 +26,6 @@ pub mod service;
 pub mod shaping;
 pub mod sink;
 pub mod source;
+mod terminal;
 pub mod verify;
+mod wording;

@@ -4,9 +4,12 @@
 pub mod amp;
 mod by_key;
 pub mod mysql;
+mod pool;
 pub mod postgres;
 mod selection;
+pub mod starter;
 mod tls;
+mod url;
 
 use std::sync::Arc;
 
@@ -17,9 +20,30 @@ use wakeline_actors::source::{LogGauge, Source, Tables};
 
 pub use selection::TableSelection;
 
-/// Known also to a build without Amp, which then says so.
-pub fn is_amp(url: &str) -> bool {
-    url.trim().split_once("://").is_some_and(|(scheme, _)| matches!(&*scheme.to_ascii_lowercase(), "amp" | "amps"))
+use crate::check::{Finding, TableKey};
+
+#[cfg(not(feature = "amp"))]
+pub const WITHOUT_AMP: &str = "this wakeline was built without Amp. Build it with the Cargo feature `amp`";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Postgres,
+    Mysql,
+    /// Known also to a build without Amp, which then says so.
+    Amp,
+}
+
+impl Kind {
+    pub fn of(url: &str) -> Result<Self, &'static str> {
+        let scheme = url.trim().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+        // libpq's key=value form has no scheme.
+        match scheme.as_deref().filter(|scheme| !scheme.contains('=')) {
+            None | Some("postgres" | "postgresql") => Ok(Self::Postgres),
+            Some("mysql" | "mariadb") => Ok(Self::Mysql),
+            Some("amp" | "amps") => Ok(Self::Amp),
+            Some(_) => Err("it must start with postgres://, mysql://, mariadb://, amp:// or amps://"),
+        }
+    }
 }
 
 /// A source's settings, and what the commands do with them. Each kind of source has one implementation.
@@ -100,22 +124,6 @@ pub struct Readable {
     pub wanted: Vec<(TableName, Option<String>)>,
 }
 
-#[derive(Clone)]
-pub struct TableKey {
-    pub name: TableName,
-    /// Empty for a keyless table.
-    pub columns: Vec<String>,
-    /// Whether updates and deletes carry the whole old row.
-    pub whole_before: bool,
-}
-
-impl TableKey {
-    pub fn of(table: &Table) -> Self {
-        let columns = table.key_names().map(str::to_owned).collect();
-        Self { name: table.name.clone(), columns, whole_before: table.whole_before }
-    }
-}
-
 /// What the command line of `wakeline tail` says beyond a source's keys.
 #[derive(Clone)]
 pub struct Tailing {
@@ -134,32 +142,17 @@ pub struct Claim {
     pub removal: Option<String>,
 }
 
-/// What `check` found out, and the exact statement or setting that mends it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Finding {
-    pub severity: Severity,
-    pub text: String,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Finding {
-    pub fn usable(place: impl std::fmt::Display, outcome: Result<(), Fault>) -> Self {
-        match outcome {
-            Ok(()) => Severity::Ok.finding(format!("{place} can be used")),
-            Err(fault) => Severity::Error.finding(fault.message),
+    #[test]
+    fn the_scheme_picks_the_kind_of_source() {
+        assert_eq!(Kind::of(" MariaDB://u@h"), Ok(Kind::Mysql));
+        assert_eq!(Kind::of("amps://h"), Ok(Kind::Amp));
+        for url in ["postgresql://u@h", "user=u", "user=u password=mysql://x"] {
+            assert_eq!(Kind::of(url), Ok(Kind::Postgres));
         }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Severity {
-    Ok,
-    Note,
-    Warning,
-    Error,
-}
-
-impl Severity {
-    pub fn finding(self, text: impl Into<String>) -> Finding {
-        Finding { severity: self, text: text.into() }
+        assert!(Kind::of("jdbc:mysql://h").unwrap_err().contains("mysql://"));
     }
 }

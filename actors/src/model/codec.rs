@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 
 use super::batch::Slot;
-use super::{Batch, Change, Operation, Order, Origin, Place, RowId, Table, Transaction};
+use super::{Batch, Change, Operation, Order, Origin, Place, RowId, Table, TableKind, Transaction};
 
 const NO_ROW: u32 = u32::MAX;
 /// A transaction's flags.
@@ -69,11 +69,32 @@ impl Batch {
             let Some(table) = self.tables.get(change.table as usize) else { return false };
             let mut rows = [change.before, change.after].into_iter().flatten();
             (change.transaction as usize) < self.transactions.len()
+                && happens_in(change.operation, table.kind)
                 && rows.all(|row| row.0 as usize + table.columns.len() <= self.slots.len())
         };
         self.slots.iter().filter_map(|slot| slot.range()).all(|range| range.end <= self.data.len())
-            && self.tables.iter().all(|table| table.key.iter().all(|&column| column < table.columns.len()))
+            && self.tables.iter().all(|table| has_its_columns(table))
             && self.changes.iter().all(change_fits)
+    }
+}
+
+/// A format chooses its encoder by the table's kind, and each encoder knows only some operations.
+fn happens_in(operation: Operation, kind: TableKind) -> bool {
+    match operation {
+        Operation::Message => matches!(kind, TableKind::Messages | TableKind::Heartbeats),
+        Operation::Gap | Operation::SchemaChange => !matches!(kind, TableKind::Rows | TableKind::Messages),
+        _ => true,
+    }
+}
+
+/// Formats read the key's columns by their place, and those of some side streams.
+fn has_its_columns(table: &Table) -> bool {
+    let is_like = |stream: Table| table.columns.len() == stream.columns.len() && table.key == stream.key;
+    match table.kind {
+        TableKind::Messages => is_like(Table::messages()),
+        TableKind::Transactions => is_like(Table::transactions()),
+        TableKind::Statements => is_like(Table::statements()),
+        _ => table.key.iter().all(|&column| column < table.columns.len()),
     }
 }
 
@@ -193,6 +214,21 @@ mod tests {
         assert_eq!([0, 1, 2].map(|c| before.cell(c)), [Cell::Value(b"a"), Cell::Null, Cell::Absent]);
         assert_eq!([0, 1, 2].map(|c| after.cell(c)), [Cell::Value(b"b"), Cell::Value(b"large"), Cell::Value(b"")]);
         assert_eq!(after.fetched_columns().collect::<Vec<_>>(), [1]);
+    }
+
+    #[test]
+    fn what_no_encoder_could_take_is_refused() {
+        let is_read = |table: Table, operation| {
+            let (mut batch, mut bytes) = (sample(), Vec::new());
+            (batch.tables[0], batch.changes[0].operation) = (table.into(), operation);
+            batch.write_to(&mut bytes);
+            Batch::read_from(&bytes).is_some()
+        };
+        assert!(is_read(Table::messages(), Operation::Message));
+        assert!(!is_read(Table::messages(), Operation::Gap));
+        assert!(!is_read(Table { kind: TableKind::Rows, ..Table::messages() }, Operation::Message));
+        assert!(!is_read(Table { key: vec![2], ..Table::messages() }, Operation::Message));
+        assert!(!is_read(Table { kind: TableKind::Statements, ..Table::messages() }, Operation::SchemaChange));
     }
 
     #[test]
