@@ -36,7 +36,10 @@ use self::topics::{Admin, TopicFacts};
 use super::blocking;
 
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
-const OPENS_AT_ONCE: usize = 8;
+/// Each takes a thread.
+const OPENS_AT_ONCE: usize = 32;
+/// How long the admin client waits for more topics to open.
+const ADMIN_LINGER: Duration = Duration::from_secs(1);
 /// A batch's header, and a compressor's frame.
 const BATCH_FRAMING_BYTES: usize = 96;
 
@@ -156,6 +159,14 @@ impl Clients {
         }
         let admin = Arc::new(topics::admin(&self.settings)?);
         *shared = Arc::downgrade(&admin);
+        // Closing it takes a tenth of a second, which no record should wait for.
+        let kept = admin.clone();
+        std::thread::spawn(move || {
+            std::thread::sleep(ADMIN_LINGER);
+            while Arc::strong_count(&kept) > 1 {
+                std::thread::sleep(ADMIN_LINGER);
+            }
+        });
         Ok(admin)
     }
 
@@ -186,10 +197,7 @@ impl Clients {
 
     fn open(&self, name: &str) -> Result<KafkaOutlet, Fault> {
         let admin = self.admin()?;
-        let facts = topics::prepare(&self.settings, self.main_producer()?.client(), &admin, name);
-        // Closing it takes a tenth of a second, which the first record should not wait for.
-        std::thread::spawn(move || drop(admin));
-        let facts = facts?;
+        let facts = topics::prepare(&self.settings, self.main_producer()?.client(), &admin, name)?;
         self.has_new_topic.store(true, Relaxed);
         let batch_bytes = self.settings.batch_bytes(facts.limit);
         let producer = self.producer(batch_bytes, Some(name))?;

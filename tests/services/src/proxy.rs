@@ -1,5 +1,6 @@
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::thread;
 
@@ -51,6 +52,7 @@ impl Proxy {
     pub fn cut(&self) {
         for socket in self.shared.state.lock().unwrap().sockets.drain(..).filter_map(|socket| socket.upgrade()) {
             let _ = socket.shutdown(Shutdown::Both);
+            reset(&socket);
         }
     }
 }
@@ -86,12 +88,23 @@ impl Shared {
         let _ = to.set_nodelay(true);
         let mut buffer = vec![0; 64 * 1024];
         loop {
-            let length = from.read(&mut buffer).unwrap_or(0);
+            let read = from.read(&mut buffer);
             drop(self.resumed.wait_while(self.state.lock().unwrap(), |state| state.stalled));
-            if length == 0 || to.write_all(&buffer[..length]).is_err() {
-                let _ = to.shutdown(Shutdown::Write);
-                return;
+            match read.and_then(|length| to.write_all(&buffer[..length]).map(|()| length)) {
+                Ok(0) => return drop(to.shutdown(Shutdown::Write)),
+                Ok(_) => {}
+                Err(_) => return [from, to].into_iter().for_each(reset),
             }
         }
     }
+}
+
+/// Wakes its reader, and has it end with a reset once both of its threads have let go.
+fn reset(socket: &TcpStream) {
+    let (linger, size) = (libc::linger { l_onoff: 1, l_linger: 0 }, size_of::<libc::linger>() as libc::socklen_t);
+    // SAFETY: the socket is open, and the option has the size that is given.
+    unsafe {
+        libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_LINGER, (&raw const linger).cast(), size)
+    };
+    let _ = socket.shutdown(Shutdown::Read);
 }
