@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::client::{Client, ClientContext, OAuthToken};
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::client::Client;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
@@ -14,14 +13,13 @@ use tokio::sync::mpsc;
 use wakeline_actors::Fault;
 
 use super::{Group, Reassigned};
-use crate::sink::kafka::{Context, topics};
+use crate::sink::kafka::{Context, ContextWith, topics};
 
 const POLL: Duration = Duration::from_millis(200);
 /// How long a source that moves may take to finish what it has begun. What it does not is sent by the next node.
 const HANDOVER: Duration = Duration::from_secs(3);
 
 pub(super) struct Listener {
-    context: Context,
     group: Group,
     owned: Arc<Mutex<BTreeSet<String>>>,
     changes: mpsc::UnboundedSender<Reassigned>,
@@ -41,45 +39,29 @@ impl Listener {
     }
 }
 
-impl ClientContext for Listener {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
-    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
-        self.context.generate_oauth_token(config)
-    }
-
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.context.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.context.error(error, reason);
-    }
-}
-
-impl ConsumerContext for Listener {
+impl ConsumerContext for ContextWith<Listener> {
     fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
         let sources = match rebalance {
             Rebalance::Assign(_) => return,
-            Rebalance::Revoke(partitions) => self.sources(partitions),
-            Rebalance::Error(_) => self.owned.lock().iter().cloned().collect(),
+            Rebalance::Revoke(partitions) => self.own.sources(partitions),
+            Rebalance::Error(_) => self.own.owned.lock().iter().cloned().collect(),
         };
-        self.owned.lock().retain(|source| !sources.contains(source));
+        self.own.owned.lock().retain(|source| !sources.contains(source));
         // One that is lost may run elsewhere already.
-        self.tell(if consumer.assignment_lost() { Duration::ZERO } else { HANDOVER });
+        self.own.tell(if consumer.assignment_lost() { Duration::ZERO } else { HANDOVER });
     }
 
     fn post_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
         if let Rebalance::Assign(partitions) = rebalance {
             // There is nothing to fetch.
             let _ = consumer.pause(partitions);
-            self.owned.lock().extend(self.sources(partitions));
-            self.tell(Duration::ZERO);
+            self.own.owned.lock().extend(self.own.sources(partitions));
+            self.own.tell(Duration::ZERO);
         }
     }
 }
 
-pub(super) struct Member(BaseConsumer<Listener>);
+pub(super) struct Member(BaseConsumer<ContextWith<Listener>>);
 
 impl Member {
     pub fn new(
@@ -94,15 +76,16 @@ impl Member {
         config.set("session.timeout.ms", session_ms.to_string());
         config.set("heartbeat.interval.ms", (session_ms / 12).max(1).to_string());
         config.set("max.poll.interval.ms", (session_ms + 60_000).to_string());
-        let listener = Listener { context: Context::new(&group.kafka), group: group.clone(), owned, changes };
+        let listener =
+            ContextWith { common: Context::new(&group.kafka), own: Listener { group: group.clone(), owned, changes } };
         Ok(Self(config.create_with_context(listener).map_err(topics::client_fault)?))
     }
 
     pub fn group(&self) -> &Group {
-        &self.0.context().group
+        &self.0.context().own.group
     }
 
-    pub fn client(&self) -> &Client<Listener> {
+    pub fn client(&self) -> &Client<ContextWith<Listener>> {
         self.0.client()
     }
 
@@ -123,7 +106,7 @@ impl Member {
         loop {
             let outcome = self.0.commit(&offsets, CommitMode::Sync);
             match outcome {
-                _ if !self.0.context().owned.lock().contains(source) => {
+                _ if !self.0.context().own.owned.lock().contains(source) => {
                     return Err(Fault::transient("the cluster has taken the source from this node"));
                 }
                 Ok(()) => return Ok(()),

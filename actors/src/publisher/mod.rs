@@ -9,18 +9,19 @@
 mod commit;
 mod encoding;
 mod fan;
+mod flights;
 mod holds;
 mod outlet;
 mod overflow;
 mod prepare;
+mod report;
 mod spool;
 mod tally;
 mod task;
 mod transaction;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -30,12 +31,12 @@ pub(crate) use spool::{Debt, Queue, Spool, Totals};
 pub(crate) use task::{Edge, Origin, Work};
 
 use self::commit::Committer;
-use self::encoding::{Encoders, Stop};
+use self::encoding::Encoders;
+use self::flights::Flight;
 use self::holds::Holds;
 use self::outlet::{Opened, Opener};
-use self::prepare::{Prepared, prepare};
+use self::prepare::Prepared;
 use self::spool::Edit;
-use self::tally::Tally;
 use self::task::Task;
 use crate::Fault;
 use crate::chain::{Chain, SinkState};
@@ -43,14 +44,9 @@ use crate::credits::Credits;
 use crate::ledger::Ticket;
 use crate::model::{Table, TableName};
 use crate::runtime::{ActorKind, Address, Mailbox, Reply, Role};
-use crate::sink::Receipt;
-use crate::status::HoldKind;
 
 /// How long it works before it looks at its mailbox.
 const TURN: Duration = Duration::from_millis(50);
-const TICK: Duration = Duration::from_millis(250);
-/// What a sink spends on a record beyond its bytes.
-const RECORD_OVERHEAD_BYTES: usize = 256;
 
 pub(crate) enum Message {
     Work(Work),
@@ -71,12 +67,6 @@ pub(crate) enum Message {
     Credited,
     Continue,
     Tick,
-}
-
-struct Flight {
-    number: u64,
-    tally: Tally,
-    acknowledged: bool,
 }
 
 /// A queue of the spool that has entries left to load.
@@ -253,17 +243,6 @@ impl Publisher {
         committer.takes_tasks() && !(wants_rest && committer.transaction.is_at_seal())
     }
 
-    /// With nothing left to send, it may still wait for the credit that its flights hold.
-    fn note_waiting(&mut self, cannot_send: bool) {
-        let is_starved = || !self.chain.log_credits.has_room() || !self.chain.snapshot_credits.has_room();
-        let waits = cannot_send || (!self.flights.is_empty() && is_starved());
-        if waits != std::mem::replace(&mut self.waits, waits) {
-            let SinkState { waiting_publishers: count, waiting, .. } = self.state();
-            let _ = if waits { count.fetch_add(1, Relaxed) } else { count.fetch_sub(1, Relaxed) };
-            waiting.update(|| count.load(Relaxed) > 0);
-        }
-    }
-
     fn has_room(&mut self, credits: &Arc<Credits>) -> bool {
         let has_room = credits.has_room();
         if !has_room && !std::mem::replace(&mut self.awaits_credit, true) {
@@ -308,96 +287,9 @@ impl Publisher {
         self.started.push_back(task);
     }
 
-    fn send_piece(&mut self, task: usize, window: &Arc<Credits>) {
-        let Some(outlets) = self.opener.outlets() else { return };
-        let (records, tally, stop) = self.encoders.encode(&self.started[task], outlets);
-        if tally.rows > 0 {
-            self.started[task].sent += tally.rows;
-            self.flights_sent += 1;
-            self.bytes_in_flight += tally.bytes;
-            self.committer.iter_mut().for_each(|committer| committer.transaction.count(tally.bytes));
-            let (flight, address) = (self.flights_sent, self.address.clone());
-            self.flights.push_back(Flight { number: flight, tally, acknowledged: false });
-            let credit = window.take(records.bytes.capacity() + records.records.len() * RECORD_OVERHEAD_BYTES);
-            let receipt = Receipt::new(move |outcome| {
-                drop(credit);
-                address.send(Message::Settled { flight, outcome });
-            });
-            outlets.send(records, receipt);
-        }
-        match stop {
-            Some(Stop::Obstacle(obstacle)) => {
-                self.holds.meet(&mut self.started[task], obstacle);
-                self.divert_held();
-            }
-            Some(Stop::Unopened(topic)) => self.open_or_hold(task, topic),
-            Some(Stop::Unprepared { table, relaxed }) => {
-                self.preparing = true;
-                let (chain, sink, address) = (self.chain.clone(), self.sink, self.address.clone());
-                self.address.spawn(async move {
-                    let prepared = prepare(&chain, sink, &table, relaxed).await?;
-                    address.send(Message::Prepared { table, relaxed, prepared });
-                    Ok(())
-                });
-            }
-            None => {}
-        }
-    }
-
-    fn open_or_hold(&mut self, task: usize, topic: Arc<str>) {
-        let (task, spec) = (&self.started[task], &self.chain.spec.sinks[self.sink]);
-        if let Some(cause) = self.opener.repartitioned(&topic) {
-            let next = task.unsent().next().expect("a row needs the topic");
-            self.holds.hold(next, HoldKind::Partitions, cause.clone(), None);
-            return self.divert_held();
-        }
-        // Where a table's name says which topic it needs, those of the whole task are opened together.
-        let others = task.unsent().filter(|_| spec.sink.orders_by_topic()).map(|event| &event.table().name);
-        let others = others.collect::<BTreeSet<_>>().into_iter().map(|table| (spec.topic)(table).into());
-        self.opener.open_topics(others.chain([topic]).collect());
-    }
-
-    fn prepared(&mut self, table: Arc<Table>, relaxed: bool, prepared: Prepared) {
-        self.preparing = false;
-        match prepared {
-            Prepared::Ready(admitted, ids) => self.encoders.compile(table, &admitted, &ids, relaxed),
-            Prepared::Held(kind, cause) => {
-                // After a failure meanwhile, older rows come first again. They are sent, and this one is met anew.
-                if let Some(next) =
-                    self.started.iter().flat_map(Task::unsent).next().filter(|next| *next.table() == table)
-                {
-                    self.holds.hold(next, kind, cause, None);
-                }
-                self.divert_held();
-            }
-        }
-    }
-
     fn divert_held(&mut self) {
         if !self.holds.is_empty() {
             self.started.iter_mut().for_each(|task| task.divert(|table| self.holds.contains(table)));
-        }
-    }
-
-    fn settle(&mut self, number: u64, outcome: Result<(), Fault>) {
-        // A flight that is not listed was given up after an earlier failure.
-        let Ok(index) = self.flights.binary_search_by_key(&number, |flight| flight.number) else { return };
-        if let Err(fault) = outcome {
-            self.flights.clear();
-            self.bytes_in_flight = 0;
-            self.started.iter_mut().for_each(|task| task.sent = task.delivered);
-            return self.opener.fail(fault);
-        }
-        self.flights[index].acknowledged = true;
-        while let Some(Flight { tally, .. }) = self.flights.pop_front_if(|flight| flight.acknowledged) {
-            let task = self.started.iter_mut().find(|task| task.delivered < task.sent).expect("a flight has a task");
-            task.delivered += tally.rows;
-            self.bytes_in_flight -= tally.bytes;
-            self.encoders.counters.delivered(&tally);
-            self.state().delivered_bytes.fetch_add(tally.bytes as u64, Relaxed);
-            self.state().delivered_events.fetch_add(tally.rows as u64, Relaxed);
-            self.unanswered_since = None;
-            self.opener.succeed();
         }
     }
 
@@ -435,38 +327,6 @@ impl Publisher {
                 // The limit or setting that held it may have been changed on the sink.
                 self.opener.reopen(release.accept_partitions);
             }
-        }
-    }
-
-    fn report(&mut self) {
-        let has_work = !(self.started.is_empty() && self.waiting.is_empty() && self.unloaded.is_empty())
-            || self.committer.as_ref().is_some_and(|it| it.waits_for_sink() || !it.has_recalled());
-        if !has_work {
-            self.opener.succeed();
-        }
-        self.unanswered_since = has_work.then(|| self.unanswered_since.unwrap_or_else(Instant::now));
-        let blocked =
-            self.unanswered_since.is_some_and(|since| since.elapsed() > self.chain.spec.tuning().blocked_after);
-        if blocked != std::mem::replace(&mut self.blocked, blocked) {
-            let count = &self.state().blocked_publishers;
-            let _ = if blocked { count.fetch_add(1, Relaxed) } else { count.fetch_sub(1, Relaxed) };
-        }
-        self.address.probe.set_state(match (blocked, self.holds.is_empty(), self.unloaded.is_empty()) {
-            (true, ..) => "blocked",
-            (_, false, _) => "holding",
-            (.., false) => "catching up",
-            _ => "running",
-        });
-        if (has_work || self.committer.is_some()) && !std::mem::replace(&mut self.ticking, true) {
-            self.address.send_after(TICK, Message::Tick);
-        }
-        let owes_nothing = || self.started.iter().all(|task| task.arrived().is_none()) && self.in_trouble();
-        let is_done = || match &self.committer {
-            Some(committer) => committer.has_ended() || self.in_trouble(),
-            None => self.started.is_empty() || owes_nothing(),
-        };
-        if self.draining && self.waiting.is_empty() && is_done() {
-            self.drained.take().map(|reply| reply.send(()));
         }
     }
 }

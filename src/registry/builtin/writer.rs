@@ -3,8 +3,6 @@
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rdkafka::client::{ClientContext, OAuthToken};
-use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use wakeline_actors::Fault;
@@ -12,35 +10,16 @@ use wakeline_actors::format::WireSchema;
 
 use super::topic::TIMEOUT;
 use super::{Settings, record};
-use crate::sink::kafka::Context;
 use crate::sink::kafka::topics::client_fault;
+use crate::sink::kafka::{Context, ContextWith};
 
-struct Reports {
-    context: Context,
-    outcomes: Mutex<Vec<Result<i64, Code>>>,
-}
-
-impl ClientContext for Reports {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
-    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
-        self.context.generate_oauth_token(config)
-    }
-
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.context.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.context.error(error, reason);
-    }
-}
+type Reports = ContextWith<Mutex<Vec<Result<i64, Code>>>>;
 
 impl ProducerContext for Reports {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        self.outcomes.lock().push(result.as_ref().map(rdkafka::Message::offset).map_err(|(error, _)| code(error)));
+        self.own.lock().push(result.as_ref().map(rdkafka::Message::offset).map_err(|(error, _)| code(error)));
     }
 }
 
@@ -60,7 +39,7 @@ impl Writer {
         config.set("enable.gapless.guarantee", "false");
         // Small, because each look at the topic fetches its last batch again.
         config.set("batch.size", "65536").set("linger.ms", "0");
-        let reports = Reports { context: Context::new(&settings.kafka), outcomes: Mutex::default() };
+        let reports = Reports { common: Context::new(&settings.kafka), own: Mutex::default() };
         let producer: BaseProducer<_> = config.create_with_context(reports).map_err(client_fault)?;
         settings.kafka.authorize(producer.client())?;
         let _ = producer.client().fetch_metadata(Some(&settings.topic), TIMEOUT);
@@ -81,7 +60,7 @@ impl Writer {
                 return Err(Code::MessageTimedOut);
             }
             self.producer.poll(Duration::from_millis(1));
-            for outcome in self.producer.context().outcomes.lock().drain(..) {
+            for outcome in self.producer.context().own.lock().drain(..) {
                 match outcome {
                     Ok(offset) => last_offset = last_offset.max(Some(offset)),
                     Err(Code::MessageSizeTooLarge) => {}

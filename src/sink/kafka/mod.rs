@@ -24,7 +24,7 @@ use wakeline_actors::Fault;
 use wakeline_actors::format::{Placement, Record, Records, Undeliverable};
 use wakeline_actors::sink::{Connection, ConsumerLag, ExactlyOnce, Outlet, Receipt, Sink, Transactions};
 
-pub use producer::Context;
+pub use producer::{Context, ContextWith};
 pub use reader::Reader;
 pub use settings::{Settings, refuse_property};
 pub use tokens::Tokens;

@@ -57,6 +57,28 @@ impl ClientContext for Context {
     }
 }
 
+/// For a client that has callbacks of its own.
+pub struct ContextWith<T> {
+    pub common: Context,
+    pub own: T,
+}
+
+impl<T: Send + Sync> ClientContext for ContextWith<T> {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(&self, config: Option<&str>) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        self.common.generate_oauth_token(config)
+    }
+
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.common.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.common.error(error, reason);
+    }
+}
+
 impl ProducerContext for Context {
     type DeliveryOpaque = usize;
 
