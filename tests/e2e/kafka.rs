@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use rdkafka::consumer::Consumer;
-use rdkafka::{Message, TopicPartitionList};
 use wakeline_services::{Kafka, Proxy, free_port};
 
 use crate::harness::*;
@@ -96,8 +94,8 @@ fn a_distant_broker_gets_batches_that_fit_its_limit_only_once_compressed() {
     // Stretches of rows that compress, and of rows that do not.
     let db = Database::new(
         "CREATE TABLE ev (id int PRIMARY KEY, note text);
-         INSERT INTO ev SELECT id, (SELECT string_agg(md5(CASE id / 500 % 4 WHEN 3 THEN random() ELSE 0 END::text), '')
-                                    FROM generate_series(1, 30)) FROM generate_series(1, 4000) id",
+         INSERT INTO ev SELECT id, (SELECT string_agg(md5(CASE id / 500 % 4 WHEN 3 THEN random() ELSE n END::text), '')
+                                    FROM generate_series(1, 30) n) FROM generate_series(1, 4000) id",
     );
     let topic = db.topic("ev");
     // The records of one batch then share their time.
@@ -113,12 +111,8 @@ fn a_distant_broker_gets_batches_that_fit_its_limit_only_once_compressed() {
     let records = Events::from_kafka(&kafka, &topic);
     assert_eq!((records.len(), records.fold()), (4000, db.rows("ev")));
 
-    let (consumer, mut partition, mut batches) = (kafka.consumer(), TopicPartitionList::new(), HashMap::new());
-    partition.add_partition_offset(&topic, 0, rdkafka::Offset::Beginning).unwrap();
-    consumer.assign(&partition).unwrap();
-    for record in consumer.iter().flatten().take(4000) {
-        *batches.entry(record.timestamp().to_millis()).or_insert(0) += record.payload_len();
-    }
+    let mut batches = HashMap::new();
+    kafka.scan(&topic, |record| *batches.entry(record.timestamp_ms).or_insert(0) += record.value.unwrap().len());
     assert!(batches.values().any(|&bytes| bytes > 2 * LIMIT), "{batches:?}");
 }
 

@@ -15,7 +15,7 @@ const FLAT: [(&str, &str); 2] = [
 ];
 
 fn forged(topic: String, key: &str, value: Option<&str>) -> (String, Record) {
-    (topic, Record { partition: 0, offset: 0, key: Some(key.into()), value: value.map(Vec::from), headers: Vec::new() })
+    (topic, Record { partition: 0, offset: 0, key: Some(key.into()), value: value.map(Vec::from), headers: Vec::new(), timestamp_ms: None })
 }
 
 #[test]

@@ -55,7 +55,8 @@ pub fn run(options: &Options, report: &mut Report) {
     }
 
     let (server, blocks) = amp::start(rows);
-    matrix.time(report, "Amp", || amp::source_keys(&server, blocks));
+    // Feldera takes only a table that has a key.
+    matrix.time(report, "Amp", || amp::source_keys(&server, blocks) + "\nkey = ['block_num', 'log_index']");
 }
 
 impl Matrix<'_> {
