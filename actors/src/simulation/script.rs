@@ -149,7 +149,7 @@ impl Script {
             Action::Restart => service.restart().await,
             Action::Pause => service.set_paused(true).await,
             Action::Snapshot => {
-                let truncate = one_in(3) && world(|world| world.setup.has_room_for_truncates());
+                let truncate = one_in(3);
                 service.snapshot(table, one_in(2).then_some(sink), truncate).await
             }
             Action::Mend => {
@@ -268,7 +268,7 @@ fn discard_log(world: &mut World) {
         (world.database.end(), world.disk().memory.lock().synced.value(&Key::new(SOURCE, Kind::Memo)));
     // With no state, nothing could tell.
     let has_copy = world.brokers.iter().any(|broker| !broker.coordinator.state.is_empty());
-    if has_begun.is_some() && (has_copy || !world.setup.loses_state) && world.setup.has_room_for_truncates() {
+    if has_begun.is_some() && (has_copy || !world.setup.loses_state) {
         world.database.disconnect();
         world.database.slot = Some(Slot { confirmed: end, saved: end });
         // A queue that has lost its place in the log no longer holds the source back.

@@ -88,12 +88,6 @@ impl Setup {
         }
     }
 
-    /// A truncate that waits for the log holds a snapshot's credit. The smallest pool here would have none left for
-    /// the snapshot that the log waits for, though the smallest that a config allows has room for dozens.
-    pub fn has_room_for_truncates(&self) -> bool {
-        self.memory > SMALLEST_MEMORY
-    }
-
     pub fn spec(&self) -> SourceSpec {
         let sink = |(index, sink): (usize, &SinkSetup)| SinkSpec {
             name: sink_name(index),

@@ -165,6 +165,8 @@ impl Run {
                     table.name
                 ));
             } else {
+                // It takes credit only once it can enter: the log may wait for another snapshot, which needs that credit.
+                self.reach(after).await?;
                 let mut batch = Batch::default();
                 batch.push_synthetic(table, Operation::Truncate, after, unique_id(), [None]);
                 truncate = Some(chain.snapshot_credits.fund(batch));

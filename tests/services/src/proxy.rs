@@ -1,8 +1,8 @@
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::thread;
-use std::time::Duration;
 
 use crate::free_port;
 
@@ -22,7 +22,6 @@ struct Shared {
 struct State {
     stalled: bool,
     dropped: bool,
-    delay: Duration,
     sockets: Vec<Weak<TcpStream>>,
 }
 
@@ -49,15 +48,11 @@ impl Proxy {
         self.shared.resumed.notify_all();
     }
 
-    /// Each way waits this long after a pause in its traffic, so requests take twice that longer to be answered.
-    pub fn delay(&self, delay: Duration) {
-        self.shared.state.lock().unwrap().delay = delay;
-    }
-
     /// Closes both ends of every open connection. New ones are still served.
     pub fn cut(&self) {
         for socket in self.shared.state.lock().unwrap().sockets.drain(..).filter_map(|socket| socket.upgrade()) {
             let _ = socket.shutdown(Shutdown::Both);
+            reset(&socket);
         }
     }
 }
@@ -92,17 +87,24 @@ impl Shared {
     fn forward(&self, mut from: &TcpStream, mut to: &TcpStream) {
         let _ = to.set_nodelay(true);
         let mut buffer = vec![0; 64 * 1024];
-        let mut is_in_burst = false;
         loop {
-            let length = from.read(&mut buffer).unwrap_or(0);
-            let delay = self.resumed.wait_while(self.state.lock().unwrap(), |state| state.stalled).unwrap().delay;
-            if !std::mem::replace(&mut is_in_burst, length == buffer.len()) {
-                thread::sleep(delay);
-            }
-            if length == 0 || to.write_all(&buffer[..length]).is_err() {
-                let _ = to.shutdown(Shutdown::Write);
-                return;
+            let read = from.read(&mut buffer);
+            drop(self.resumed.wait_while(self.state.lock().unwrap(), |state| state.stalled));
+            match read.and_then(|length| to.write_all(&buffer[..length]).map(|()| length)) {
+                Ok(0) => return drop(to.shutdown(Shutdown::Write)),
+                Ok(_) => {}
+                Err(_) => return [from, to].into_iter().for_each(reset),
             }
         }
     }
+}
+
+/// Wakes its reader, and has it end with a reset once both of its threads have let go.
+fn reset(socket: &TcpStream) {
+    let (linger, size) = (libc::linger { l_onoff: 1, l_linger: 0 }, size_of::<libc::linger>() as libc::socklen_t);
+    // SAFETY: the socket is open, and the option has the size that is given.
+    unsafe {
+        libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_LINGER, (&raw const linger).cast(), size)
+    };
+    let _ = socket.shutdown(Shutdown::Read);
 }
