@@ -142,10 +142,13 @@ pub struct Sink {
     /// Debezium format. Likewise, as in `field.name.adjustment.mode`.
     pub field_names: Option<Spanned<Choice<Adjustment>>>,
     /// Debezium format. See [its options](formats.md#options).
+    /// Default: `"precise"`
     pub decimals: Option<Spanned<Choice<Decimals>>>,
     /// Debezium format. Likewise.
+    /// Default: `"adaptive"`
     pub times: Option<Spanned<Choice<Times>>>,
     /// Debezium format. Likewise.
+    /// Default: `"bytes"`
     pub binary: Option<Spanned<Choice<Binary>>>,
     /// Debezium format. Or `precise`, which carries a `BIGINT UNSIGNED` above 2^63-1 under a schema.
     /// Default: `"long"`
