@@ -62,6 +62,8 @@ impl Wire {
             if name == "head" {
                 let rewinds = text.as_deref().and_then(|head| head.split_once("\"rewinds\":")).unwrap_or_default().1;
                 note!("sink {} commits, with the rewinds {rewinds}", self.sink);
+                // Its held rows count as spooled, though its sender may be gone before it stores them.
+                world.judge.has_spooled |= rewinds.contains(r#""debts":[{"#);
             }
             match text {
                 Some(text) => state.insert(name, text),
