@@ -35,7 +35,9 @@ fn sources_move_to_the_other_node_and_nothing_is_lost_or_repeated() {
     b.spawn();
     b.wait_for_screen("db runs on a");
     wait_until("an idle node is healthy", PATIENCE, || (b.get("/health")["status"] == "HEALTHY").then_some(()));
-    assert_contains(&b.cli(&["pause", "db"]).stderr, "runs on the node a");
+    // It names none while the group rebalances.
+    let names_owner = || b.cli(&["pause", "db"]).stderr.contains("runs on the node a").then_some(());
+    wait_until("a command is sent on to the owner", PATIENCE, names_owner);
     b.reload(&config("b", 2));
     a.reload(&config("a", 2));
     wait_for_shares(&[&a, &b], 1);

@@ -78,8 +78,8 @@ fn kafka_and_a_file_get_each_change_once_through_kills_and_lost_state_folders() 
 #[test]
 fn a_snapshot_that_is_cut_short_goes_on_without_repeating_a_row() {
     let db = Database::new(&(Load::table("ev", 40_000) + &Load::table("other", 10)));
-    let config = db.source("snapshot_rate = 20000\nsnapshot_threads = 3") + &db.kafka_sink(&KAFKA, EXACTLY_ONCE);
-    let service = Service::new(&config);
+    let config = |rate| db.source(&format!("snapshot_threads = 3\n{rate}")) + &db.kafka_sink(&KAFKA, EXACTLY_ONCE);
+    let service = Service::new(&config("snapshot_rate = 1000"));
     let rows = || KAFKA.read(&db.topic("ev")).len();
     let mut load = None;
     for lose in [Service::kill, lose_machine] {
@@ -92,6 +92,7 @@ fn a_snapshot_that_is_cut_short_goes_on_without_repeating_a_row() {
         lose(&service);
     }
     drop(load);
+    service.configure(&config(""));
     service.once().expect(0);
     let events = committed(&KAFKA, &db.topic("ev"));
     assert_eq!(events.len(), 40_000);
