@@ -1,5 +1,7 @@
 //! The binlog's position and the tables' history outlast the state folder, in an exactly-once sink.
 
+use wakeline_services::Mysql;
+
 use super::harness::*;
 use crate::exactly_once::{EXACTLY_ONCE, assert_exact, lose_machine};
 use crate::harness::*;
@@ -29,7 +31,9 @@ fn a_lost_state_folder_repeats_nothing_even_behind_a_held_table_and_an_alter() {
 
 #[test]
 fn a_prepared_transaction_that_is_lost_with_the_state_folder_is_a_gap_if_it_commits() {
-    let db = Db::new(default_servers().next().unwrap(), &load_table("ev", "PRIMARY KEY", 1));
+    // Its own, since a capture that begins while a transaction is prepared has a gap.
+    let server = Mysql::start(flavors().next().unwrap(), "");
+    let db = Db::new(&server, &load_table("ev", "PRIMARY KEY", 1));
     let service = Service::start(&(db.to_file("") + EXACTLY_ONCE));
     let mut session = db.run("XA START '$DB'; INSERT INTO ev VALUES (2, 0, ''); XA END '$DB'; XA PREPARE '$DB'");
     db.run("INSERT INTO ev VALUES (3, 0, '')");
@@ -37,7 +41,7 @@ fn a_prepared_transaction_that_is_lost_with_the_state_folder_is_a_gap_if_it_comm
     lose_machine(&service);
     service.spawn();
     service.wait_until_healthy();
-    wakeline_services::Mysql::run_on(&mut session, &format!("XA COMMIT '{}'", db.name));
+    Mysql::run_on(&mut session, &format!("XA COMMIT '{}'", db.name));
     service.wait_for_text("an XA transaction was committed whose rows were only in a state folder that is lost");
     service.cli(&["recover", "db", "--resnapshot"]).expect(0);
     db.assert_mirrored(&db.catch_up(&service), &["ev"]);
