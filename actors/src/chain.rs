@@ -287,7 +287,7 @@ async fn start(
     connections.iter().cloned().for_each(|connection| scope.on_close(move || connection.close()));
     let Recalled { mirrors, last_id, silence } = mirror::recall(&store, spec, &connections).await?;
     let (enrolled, paused) = (spec.clone(), Key::paused(&spec.name));
-    if spec.sinks.iter().any(|sink| sink.sink.exactly_once().is_some()) {
+    if spec.sinks.iter().any(SinkSpec::is_exactly_once) {
         slot.lasting.paused.store(store.run(move |store| store.get(&paused)).await? == Some(true), SeqCst);
     }
     let orphans =

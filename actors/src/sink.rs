@@ -134,6 +134,13 @@ impl Receipt {
         Self(Some(Box::new(settle)))
     }
 
+    /// With the outcome that it will report.
+    pub fn awaited() -> (Self, impl Future<Output = Result<(), Fault>>) {
+        let (settled, outcome) = tokio::sync::oneshot::channel();
+        let outcome = async { outcome.await.expect("a receipt is settled even when it is dropped") };
+        (Self::new(|outcome| drop(settled.send(outcome))), outcome)
+    }
+
     pub fn settle(mut self, outcome: Result<(), Fault>) {
         if let Some(settle) = self.0.take() {
             settle(outcome);

@@ -133,9 +133,13 @@ pub struct SinkSpec {
 }
 
 impl SinkSpec {
+    pub(crate) fn is_exactly_once(&self) -> bool {
+        self.sink.exactly_once().is_some()
+    }
+
     /// One transaction spans all of an exactly-once sink's topics, so they share a Publisher.
     pub(crate) fn has_publisher_per_topic(&self) -> bool {
-        self.sink.orders_by_topic() && self.sink.exactly_once().is_none()
+        self.sink.orders_by_topic() && !self.is_exactly_once()
     }
 }
 

@@ -133,7 +133,7 @@ impl Windows {
             }
             _ if attempt.broken.load(Relaxed) => {}
             Step::Rows(mut funded, visibility) => {
-                self.is_in_cohort |= attempt.sinks.iter().any(|&sink| spec.sinks[sink].sink.exactly_once().is_some());
+                self.is_in_cohort |= attempt.sinks.iter().any(|&sink| spec.sinks[sink].is_exactly_once());
                 window.leave_out_stale(&mut funded.batch, &*visibility);
                 return (Some(funded), Vec::new());
             }

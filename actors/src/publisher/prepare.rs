@@ -137,10 +137,10 @@ impl Preparation<'_> {
         let mut outlet = self.chain.sinks[self.sink].connection.open(sink.sink.has_topics().then_some(&topic)).await?;
         let mut records = Records { topics: vec![(0, topic.into())], now_us: now_us(), ..Records::default() };
         sink.format.encoder(&stream, &ids).encode(batch.event(0), &mut records).map_err(undeliverable)?;
-        let (settled, outcome) = tokio::sync::oneshot::channel();
-        self.is_in_transaction = sink.sink.exactly_once().is_some();
-        outlet.send(records, Receipt::new(|outcome| drop(settled.send(outcome))));
-        outcome.await.expect("a receipt is settled even when it is dropped")?;
+        let (receipt, outcome) = Receipt::awaited();
+        self.is_in_transaction = sink.is_exactly_once();
+        outlet.send(records, receipt);
+        outcome.await?;
         let labels = [
             ("source", source.clone()),
             ("sink", sink.name.clone()),

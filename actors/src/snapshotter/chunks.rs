@@ -81,7 +81,7 @@ impl<'a> Chunks<'a> {
             let next_read = *desk.next_read.lock();
             tokio::time::sleep_until(next_read).await;
             run.chain().snapshot_credits.room().await;
-            let is_exact = |&sink: &usize| run.chain().sinks[sink].connection.transactions().is_some();
+            let is_exact = |&sink: &usize| run.chain().spec.sinks[sink].is_exactly_once();
             let member = if run.attempt.sinks.iter().any(is_exact) { Some(desk.cohort.join().await) } else { None };
             let outcome = self.read_chunk().await;
             member.into_iter().for_each(|member| run.send(0, Step::Leave(member)));

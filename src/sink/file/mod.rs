@@ -102,12 +102,9 @@ impl Committing for Appender {
         let (Some(mut commits), staged) = (self.commits.take(), std::mem::take(&mut self.staged)) else {
             return Err(Fault::transient(format!("writing to {} has failed", self.path.display())));
         };
-        self.open = self
-            .open
-            .take()
-            .map_or_else(|| open(&self.path), Ok)
-            .map(Some)
-            .map_err(|error| fault(&self.path, error))?;
+        if self.open.is_none() {
+            self.open = Some(open(&self.path).map_err(|error| fault(&self.path, error))?);
+        }
         self.attempt(|file| commits.commit(file, staged))?;
         (self.commits, self.has_uncommitted) = (Some(commits), false);
         Ok(())

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use rdkafka::bindings as c;
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
 use wakeline_actors::Fault;
 use wakeline_actors::format::{Placement, Record, Records};
 use wakeline_actors::sink::{KeptChanges, KeptState, Outlet, Receipt, Transactions};
@@ -114,9 +113,9 @@ fn send(outlet: &mut KafkaOutlet, changes: KeptChanges) -> impl Future<Output = 
         let (key, value) = (Some(push(key)), value.map(push));
         records.records.push(Record { key, value, headers: 0..0, placement: Placement::First });
     }
-    let (settled, outcome) = oneshot::channel();
-    outlet.send(records, Receipt::new(|outcome| drop(settled.send(outcome))));
-    async { outcome.await.expect("a receipt is settled even when it is dropped") }
+    let (receipt, outcome) = Receipt::awaited();
+    outlet.send(records, receipt);
+    outcome
 }
 
 fn begin(producer: &Producer) -> Result<(), Fault> {
