@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::Message;
 use super::markers::Markers;
-use crate::chain::Chain;
+use crate::SinkSpec;
+use crate::chain::{Chain, probe_sink};
 use crate::credits::Funded;
 use crate::ledger::Cursor;
 use crate::mirror::Mark;
@@ -18,10 +17,7 @@ use crate::model::{Batch, Event, Operation, Position, TableName};
 use crate::publisher::{self, Edge, Origin, Publisher, Queue, Release, Work};
 use crate::runtime::{Address, Reply};
 use crate::store::Writes;
-use crate::witness::{self, Witness};
-use crate::{Fault, SinkSpec};
-
-const PROBE_INTERVAL: Duration = Duration::from_secs(2);
+use crate::witness::Witness;
 
 struct Route {
     /// The sink has everything before this from an earlier generation.
@@ -60,7 +56,7 @@ impl Router {
             Self { routes, chain: chain.clone(), markers, active: false, bookmark: None, has_loose_ends: false };
         for (sink, state) in chain.sinks.iter().enumerate() {
             state.connection.keep_witness(Witness::of(&chain, sink));
-            chain.assembler.spawn(probe(chain.clone(), sink));
+            chain.assembler.spawn(probe_sink(chain.clone(), sink));
             if !chain.spec.sinks[sink].has_publisher_per_topic() {
                 router.routes[sink].publishers.push(Publisher::start(&chain, sink, None));
             }
@@ -232,21 +228,5 @@ fn takes(sink: &SinkSpec) -> impl Fn(Event) -> bool + use<> {
         Operation::Relation => markers && relations,
         Operation::SchemaChange => statements,
         _ => true,
-    }
-}
-
-async fn probe(chain: Arc<Chain>, sink: usize) -> Result<(), Fault> {
-    let (state, subject) = (&chain.sinks[sink], format!("sink {}", chain.spec.sinks[sink].name));
-    let mut previous = Instant::now();
-    loop {
-        let fault = witness::probe(&chain, sink).await?;
-        state.unreachable.store(fault.is_some(), Relaxed);
-        // A probe may vouch for the sink by a delivery since the previous one.
-        let since = std::mem::replace(&mut previous, Instant::now());
-        if fault.is_none() {
-            *state.answered_after.lock() = Some(since);
-        }
-        chain.live.problem(&subject, fault);
-        tokio::time::sleep(PROBE_INTERVAL).await;
     }
 }

@@ -4,134 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Position, Table};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    Insert,
-    Update,
-    Delete,
-    Truncate,
-    Snapshot,
-    /// The after image is a row of [`Table::messages`]. A heartbeat is one too, without a row.
-    Message,
-    /// The after image is a row of [`Table::gaps`].
-    Gap,
-    /// The after image is a row of [`Table::schema_changes`] or [`Table::statements`].
-    SchemaChange,
-    /// The markers reach only a format that asks for them. These two are of [`Table::transactions`].
-    Begin,
-    Commit,
-    /// Precedes the first change of a table's version.
-    Relation,
-}
-
-impl Operation {
-    pub const ALL: [Self; 11] = [
-        Self::Insert,
-        Self::Update,
-        Self::Delete,
-        Self::Truncate,
-        Self::Snapshot,
-        Self::Message,
-        Self::Gap,
-        Self::SchemaChange,
-        Self::Begin,
-        Self::Commit,
-        Self::Relation,
-    ];
-
-    pub const fn name(self) -> &'static str {
-        [
-            "insert",
-            "update",
-            "delete",
-            "truncate",
-            "snapshot",
-            "message",
-            "gap",
-            "schema_change",
-            "begin",
-            "commit",
-            "relation",
-        ][self as usize]
-    }
-
-    /// A format that writes none must pass over them: its sink may have spooled some under another format.
-    pub const fn is_marker(self) -> bool {
-        matches!(self, Self::Begin | Self::Commit | Self::Relation)
-    }
-}
-
-/// Where a transaction was first committed, when it reached the source by replication.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Origin {
-    pub name: String,
-    pub commit: u64,
-}
-
-/// Where a transaction lies in a log of files, whose positions hold on one server only.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Place {
-    /// Stands for the commit in event ids: it rises in commit order, and is the same on a replica.
-    pub serial: u64,
-    /// The name that every server knows the transaction by.
-    pub global_id: Option<String>,
-    pub file: Arc<str>,
-    pub offset: u64,
-    /// The server that first committed it, and the session there.
-    pub server: u32,
-    pub session: Option<u32>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Transaction {
-    /// [`Position::commit`] of its changes.
-    pub commit: u64,
-    /// The source's id for it, or 0 where there is none.
-    pub id: u64,
-    pub commit_time_us: i64,
-    /// Where the transaction before it ended, or 0 if it is the first since connecting.
-    pub previous_end: u64,
-    pub origin: Option<Arc<Origin>>,
-    /// Not read from the log: a snapshot's rows, the truncate ahead of them, or a gap's announcement.
-    /// Its positions only make ids unique, and are never compared with a cursor.
-    pub synthetic: bool,
-    pub place: Option<Arc<Place>>,
-}
-
-/// Names a row's first cell; the table says how many follow.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct RowId(pub(super) u32);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Change {
-    pub operation: Operation,
-    /// Index into [`Batch::tables`].
-    pub table: u32,
-    /// Index into [`Batch::transactions`].
-    pub transaction: u32,
-    pub offset: u64,
-    pub index: u32,
-    /// An insert or delete that has both rows is one half of an update that changed the key.
-    pub before: Option<RowId>,
-    pub after: Option<RowId>,
-}
-
-/// A change's place in its transaction, from 1.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Order {
-    pub in_all: u64,
-    pub in_table: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cell<'a> {
-    Null,
-    /// The log did not carry this value.
-    Absent,
-    Value(&'a [u8]),
-}
+use super::{Cell, Change, Event, Operation, Order, RowId, Table, Transaction};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Slot {
@@ -141,11 +14,12 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    const FETCHED: u32 = 1 << 31;
+    pub const FETCHED: u32 = 1 << 31;
     const NULL: u32 = Self::FETCHED - 1;
-    const ABSENT: u32 = Self::FETCHED - 2;
+    pub const ABSENT: u32 = Self::FETCHED - 2;
 
-    pub(super) fn range(self) -> Option<Range<usize>> {
+    #[inline]
+    pub fn range(self) -> Option<Range<usize>> {
         let length = self.length & !Self::FETCHED;
         (length < Self::ABSENT).then(|| self.start as usize..self.start as usize + length as usize)
     }
@@ -165,8 +39,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// The size at which a source should hand a batch on.
-    pub const TARGET_BYTES: usize = 256 * 1024;
+    /// The size at which it is full, and a source hands it on.
+    pub(crate) const TARGET_BYTES: usize = 256 * 1024;
 
     pub fn is_empty(&self) -> bool {
         self.changes.is_empty()
@@ -184,7 +58,7 @@ impl Batch {
     }
 
     /// The memory that it occupies, which is what credits pay for.
-    pub fn footprint(&self) -> usize {
+    pub(crate) fn footprint(&self) -> usize {
         size_of::<Self>()
             + self.data.capacity()
             + self.orders.capacity() * size_of::<Order>()
@@ -309,6 +183,24 @@ impl Batch {
         self.changes.extend((0..).zip(rows).map(change));
     }
 
+    /// Appends deletes that are not from the log. Each old row has only its key, given as cells in the key's order.
+    pub fn push_deletes<'a>(
+        &mut self,
+        table: &Arc<Table>,
+        commit: u64,
+        keys: impl IntoIterator<Item = &'a Vec<String>>,
+    ) {
+        let push_key = |key: &Vec<String>| {
+            let value = |column| key.get(table.key.iter().position(|&keyed| keyed == column)?);
+            let cell = |column| value(column).map_or(Cell::Absent, |text| Cell::Value(text.as_bytes()));
+            Some(self.push_row((0..table.columns.len()).map(cell)))
+        };
+        let rows: Vec<_> = keys.into_iter().map(push_key).collect();
+        let first = self.changes.len();
+        self.push_synthetic(table, Operation::Delete, commit, super::unique_id(), rows);
+        self.changes[first..].iter_mut().for_each(|change| change.before = change.after.take());
+    }
+
     /// Swaps in another description of the same table.
     pub(crate) fn replace_table(&mut self, index: usize, table: Arc<Table>) {
         self.table_indexes.remove(&(Arc::as_ptr(&self.tables[index]) as usize));
@@ -359,142 +251,5 @@ impl Batch {
 
     pub fn mark_fetched(&mut self, row: RowId, column: usize) {
         self.slots[row.0 as usize + column].length |= Slot::FETCHED;
-    }
-}
-
-/// One change, seen with its table, transaction and rows.
-#[derive(Clone, Copy)]
-pub struct Event<'a> {
-    batch: &'a Batch,
-    pub change: &'a Change,
-}
-
-impl<'a> Event<'a> {
-    #[inline]
-    pub fn operation(self) -> Operation {
-        self.change.operation
-    }
-
-    #[inline]
-    pub fn table(self) -> &'a Arc<Table> {
-        &self.batch.tables[self.change.table as usize]
-    }
-
-    #[inline]
-    pub fn transaction(self) -> &'a Transaction {
-        &self.batch.transactions[self.change.transaction as usize]
-    }
-
-    #[inline]
-    pub fn position(self) -> Position {
-        Position { commit: self.transaction().commit, offset: self.change.offset, index: self.change.index }
-    }
-
-    #[inline]
-    pub fn before(self) -> Option<Row<'a>> {
-        self.row(self.change.before.filter(|_| self.operation() != Operation::Insert))
-    }
-
-    #[inline]
-    pub fn after(self) -> Option<Row<'a>> {
-        self.row(self.change.after.filter(|_| self.operation() != Operation::Delete))
-    }
-
-    /// Also for the halves of a changed key.
-    #[inline]
-    pub fn both_rows(self) -> [Option<Row<'a>>; 2] {
-        [self.row(self.change.before), self.row(self.change.after)]
-    }
-
-    /// Whether it is an update that gives its row another key.
-    #[inline]
-    pub fn changes_key(self) -> bool {
-        let (Some(before), Some(after)) = (self.before(), self.after()) else { return false };
-        let differs =
-            |&column: &usize| before.cell(column) != Cell::Absent && before.cell(column) != after.cell(column);
-        self.table().key.iter().any(differs)
-    }
-
-    /// `None` unless a sink counts changes, and for what is not a table's change in the log.
-    #[inline]
-    pub fn order(self) -> Option<Order> {
-        let index = (!self.batch.orders.is_empty()).then(|| self.batch.changes.element_offset(self.change))??;
-        self.batch.orders.get(index).copied().filter(|order| order.in_all > 0)
-    }
-
-    /// The row that holds this event's key. A truncate has none.
-    #[inline]
-    pub fn keyed_row(self) -> Option<Row<'a>> {
-        self.after().or_else(|| self.before())
-    }
-
-    /// For the halves of a changed key: the delete's new row, or the insert's old one.
-    #[inline]
-    pub fn counterpart(self) -> Option<Row<'a>> {
-        match self.operation() {
-            Operation::Insert => self.row(self.change.before),
-            Operation::Delete => self.row(self.change.after),
-            _ => None,
-        }
-    }
-
-    /// Appends the event's id: ASCII that needs no escaping, the same on every replay, and sorting in commit order.
-    pub fn write_id(self, out: &mut Vec<u8>) {
-        fn hex(digits: &mut [u8], value: u64) {
-            for (place, digit) in digits.iter_mut().rev().enumerate() {
-                *digit = b"0123456789abcdef"[(value >> (4 * place)) as usize & 15];
-            }
-        }
-        let position = self.position();
-        let mut id = [b'-'; 42];
-        let place = self.transaction().place.as_ref().filter(|_| !self.transaction().synthetic);
-        hex(&mut id[..16], place.map_or(position.commit, |place| place.serial));
-        hex(&mut id[17..33], position.offset);
-        hex(&mut id[34..], position.index.into());
-        out.extend_from_slice(&id);
-        if self.transaction().synthetic {
-            out.extend_from_slice(b"-s");
-        } else if self.operation() == Operation::Insert && self.change.before.is_some() {
-            out.extend_from_slice(b"-1");
-        }
-    }
-
-    pub fn id(self) -> String {
-        let mut id = Vec::new();
-        self.write_id(&mut id);
-        String::from_utf8_lossy(&id).into_owned()
-    }
-
-    #[inline]
-    fn row(self, row: Option<RowId>) -> Option<Row<'a>> {
-        let first = row?.0 as usize;
-        Some(Row { slots: &self.batch.slots[first..first + self.table().columns.len()], data: &self.batch.data })
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Row<'a> {
-    slots: &'a [Slot],
-    data: &'a [u8],
-}
-
-impl<'a> Row<'a> {
-    #[inline]
-    pub fn cell(self, column: usize) -> Cell<'a> {
-        let slot = self.slots[column];
-        match slot.range() {
-            Some(range) => Cell::Value(&self.data[range]),
-            None if slot.length == Slot::ABSENT => Cell::Absent,
-            None => Cell::Null,
-        }
-    }
-
-    /// The columns that were read from the table by key, and may be newer than the event.
-    pub fn fetched_columns(self) -> impl Iterator<Item = usize> {
-        (0..self.slots.len()).filter(move |&column| self.slots[column].length & Slot::FETCHED != 0)
-    }
-
-    pub fn absent_columns(self) -> impl Iterator<Item = usize> {
-        (0..self.slots.len()).filter(move |&column| self.slots[column].length == Slot::ABSENT)
     }
 }

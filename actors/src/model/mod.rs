@@ -1,11 +1,15 @@
 //! The change model that every source produces and every format reads.
 
 mod batch;
+mod change;
 mod codec;
+mod event;
 mod position;
 mod table;
 
-pub use batch::{Batch, Cell, Change, Event, Operation, Order, Origin, Place, Row, RowId, Transaction};
+pub use batch::Batch;
+pub use change::{Cell, Change, Operation, Order, Origin, Place, RowId, Transaction};
+pub use event::{Event, Row};
 pub use position::Position;
 pub use table::{Column, ColumnDefault, DecimalSize, Table, TableKind, TableName, ValueType};
 

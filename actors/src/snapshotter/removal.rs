@@ -13,7 +13,7 @@ use super::run::new_attempt;
 use super::{Desk, Job, scan};
 use crate::Fault;
 use crate::assembler::{Attempt, Message, Step};
-use crate::model::{Batch, Cell, Operation, Row, Table, unique_id};
+use crate::model::{Batch, Cell, Row, Table};
 use crate::source::Selection;
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -76,24 +76,4 @@ fn key_of(table: &Table, row: Row) -> Vec<String> {
         Cell::Null | Cell::Absent => String::new(),
     };
     table.key.iter().map(text).collect()
-}
-
-impl Batch {
-    /// Appends deletes that are not from the log. Each old row has only its key, given as cells in the key's order.
-    pub fn push_deletes<'a>(
-        &mut self,
-        table: &Arc<Table>,
-        commit: u64,
-        keys: impl IntoIterator<Item = &'a Vec<String>>,
-    ) {
-        let push_key = |key: &Vec<String>| {
-            let value = |column| key.get(table.key.iter().position(|&keyed| keyed == column)?);
-            let cell = |column| value(column).map_or(Cell::Absent, |text| Cell::Value(text.as_bytes()));
-            Some(self.push_row((0..table.columns.len()).map(cell)))
-        };
-        let rows: Vec<_> = keys.into_iter().map(push_key).collect();
-        let first = self.changes.len();
-        self.push_synthetic(table, Operation::Delete, commit, unique_id(), rows);
-        self.changes[first..].iter_mut().for_each(|change| change.before = change.after.take());
-    }
 }
