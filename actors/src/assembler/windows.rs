@@ -34,6 +34,10 @@ pub(crate) struct Attempt {
 
 impl Attempt {
     pub const NO_GATE: u64 = u64::MAX;
+
+    pub fn new(table: &TableName, sinks: Vec<usize>) -> Arc<Self> {
+        Arc::new(Self { table: table.clone(), sinks, gate: Self::NO_GATE.into(), broken: false.into() })
+    }
 }
 
 pub(crate) enum Step {

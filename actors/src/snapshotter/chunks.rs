@@ -5,28 +5,18 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::Job;
+use super::reading::{Size, read_rows};
 use super::run::Run;
 use crate::Fault;
 use crate::assembler::Step;
-use crate::model::{Batch, Operation, unique_id};
+use crate::model::unique_id;
 use crate::source::{Chunk, Plan, Visibility};
 
-/// What a crash may have to read again, and about what one chunk's lock lasts for.
-const CHUNK_BYTES: u64 = 16 << 20;
 const FIRST_UNITS: u64 = 16;
-const MAX_UNITS: u64 = 8192;
-
-/// How many units a chunk is to have, after one of `length` had these rows and bytes.
-pub(super) fn next_length(usual: u64, length: u64, rows: u64, bytes: u64, rate: Option<u64>) -> u64 {
-    let by_rate = rate.map_or(u64::MAX, |rate| length.saturating_mul(rate) / 4 / rows.max(1));
-    // Empty stretches say little about what follows them, so the size grows by steps.
-    (length * CHUNK_BYTES / bytes.max(1)).min(by_rate).clamp(1, MAX_UNITS.min(usual * 4))
-}
 
 struct Seen {
     latest: Arc<dyn Visibility>,
@@ -48,12 +38,6 @@ pub(super) struct Chunks<'a> {
     run: &'a Run,
     plan: &'a dyn Plan,
     state: RefCell<State>,
-}
-
-#[derive(Default)]
-struct Size {
-    rows: u64,
-    bytes: u64,
 }
 
 impl<'a> Chunks<'a> {
@@ -129,41 +113,22 @@ impl<'a> Chunks<'a> {
     }
 
     /// `None` if it had to give way.
-    async fn pass_on(&self, Chunk { after, visibility, mut rows, obstructs }: Chunk) -> Result<Option<Size>, Fault> {
+    async fn pass_on(&self, chunk: Chunk) -> Result<Option<Size>, Fault> {
         let (run, credits) = (self.run, &self.run.chain().snapshot_credits);
         if let Some(Seen { latest, .. }) = &mut self.state.borrow_mut().seen {
-            *latest = visibility.clone();
+            *latest = chunk.visibility.clone();
         }
-        let place = self.plan.place(after);
-        let reading = async {
-            let (mut size, mut batch, mut row_ids, mut has_more) =
-                (Size::default(), Batch::default(), Vec::new(), true);
-            while has_more {
-                credits.room().await;
-                has_more = rows.next(&mut batch, &mut row_ids).await?;
-                size = Size { rows: size.rows + row_ids.len() as u64, bytes: size.bytes + batch.bytes() as u64 };
-                batch.push_synthetic(
-                    self.plan.table(),
-                    Operation::Snapshot,
-                    after,
-                    unique_id(),
-                    row_ids.drain(..).map(Some),
-                );
-                batch.transactions[0].place.clone_from(&place);
-                run.send(after, Step::Rows(credits.fund(batch.take()), visibility.clone()));
-                tokio::task::yield_now().await;
-            }
-            Ok(Some(size))
+        let (after, visibility) = (chunk.after, chunk.visibility.clone());
+        let send = |batch| {
+            run.send(after, Step::Rows(credits.fund(batch), visibility.clone()));
+            Ok(())
         };
-        tokio::select! {
-            biased;
-            outcome = reading => outcome,
-            () = obstructs => {
-                let (source, table) = (&run.chain().spec.name, &self.plan.table().name);
-                tracing::info!(source, %table, "the snapshot gives way to a statement that waits for its lock");
-                Ok(None)
-            }
+        let size = read_rows(self.plan, chunk, Some(credits), send).await?;
+        if size.is_none() {
+            let (source, table) = (&run.chain().spec.name, &self.plan.table().name);
+            tracing::info!(source, %table, "the snapshot gives way to a statement that waits for its lock");
         }
+        Ok(size)
     }
 
     fn finish(&self, number: u64, part: &str, units: &Range<u64>, size: &Size, began: Instant) {
@@ -171,10 +136,9 @@ impl<'a> Chunks<'a> {
         let rate = run.chain().spec.tuning().snapshot_rate;
         if let Some(rate) = rate {
             let mut next_read = run.desk.next_read.lock();
-            *next_read = began.max(*next_read) + Duration::from_secs_f64(size.rows as f64 / rate as f64);
+            *next_read = began.max(*next_read) + size.time_at(rate);
         }
-        state.units_per_chunk =
-            next_length(state.units_per_chunk, units.end - units.start, size.rows, size.bytes, rate);
+        state.units_per_chunk = size.next_length(state.units_per_chunk, units.end - units.start, rate);
 
         state.job.mark_read(part, units, size.rows);
         state.job.follow(self.plan);

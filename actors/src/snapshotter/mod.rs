@@ -4,6 +4,7 @@
 mod chunks;
 mod cohort;
 mod job;
+mod reading;
 mod removal;
 mod run;
 mod scan;

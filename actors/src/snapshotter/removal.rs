@@ -9,8 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::run::new_attempt;
-use super::{Desk, Job, scan};
+use super::{Desk, scan};
 use crate::Fault;
 use crate::assembler::{Attempt, Message, Step};
 use crate::model::{Batch, Cell, Row, Table};
@@ -28,7 +27,7 @@ pub(crate) struct Removal {
 
 impl Removal {
     pub(super) async fn carry_out(self, desk: &Desk) -> Result<(), Fault> {
-        let attempt = new_attempt(&Job::new(0, self.selection.clone(), false), self.sinks.clone());
+        let attempt = Attempt::new(&self.selection.table, self.sinks.clone());
         let outcome = tokio::time::timeout(PATIENCE, self.in_window(desk, &attempt)).await.unwrap_or_else(|_| {
             Err(Fault::transient("the log has not caught up, or a transaction that wrote to the table is still open"))
         });

@@ -1,7 +1,7 @@
 //! One job's attempts: at the first seam if there is one, then by key, or at a seam of its own if it has no key.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::{OwnedRwLockWriteGuard, Semaphore};
@@ -44,7 +44,7 @@ impl Run {
             done: job.done(),
             at_seam: false,
         };
-        let run = Self { desk, attempt: new_attempt(&job, sinks), job, report_id: unique_id() };
+        let run = Self { desk, attempt: Attempt::new(&table, sinks), job, report_id: unique_id() };
         chain.live.lock().snapshots.insert((table, run.report_id), report);
         if let Some(first) = &first_seam {
             run.set_gate(first.seam.position);
@@ -76,7 +76,7 @@ impl Run {
             self.chain().live.problem(&subject, outcome.err());
             self.show(&self.job, "waiting to try again");
             tokio::time::sleep(if failures > 0 { backoff(failures.min(4)) } else { Duration::from_millis(200) }).await;
-            self.attempt = new_attempt(&self.job, self.attempt.sinks.clone());
+            self.attempt = Attempt::new(&self.attempt.table, self.attempt.sinks.clone());
         }
         let (chain, table) = (self.chain(), &self.job.selection.table);
         tracing::info!(source = chain.spec.name, %table, rows = self.job.rows, "snapshot read");
@@ -223,9 +223,4 @@ impl Run {
             report.at_seam = self.attempt.gate.load(Relaxed) != Attempt::NO_GATE;
         }
     }
-}
-
-pub(super) fn new_attempt(job: &Job, sinks: Vec<usize>) -> Arc<Attempt> {
-    let (table, gate) = (job.selection.table.clone(), AtomicU64::new(Attempt::NO_GATE));
-    Arc::new(Attempt { table, sinks, gate, broken: AtomicBool::new(false) })
 }
