@@ -47,9 +47,8 @@ pub(crate) async fn store(chain: &Chain, stored: &mut Stored, mut writes: Writes
     let checkpoint =
         Checkpoint { cursors: cursors.clone(), writes, spool_floors: limits.0.clone(), retains_too_much, ceiling };
     (stored.cursors, stored.limits) = (cursors, limits);
-    let owner = chain.owner.clone();
-    let confirmable = chain.shared.coordinator.ask(|reply| recovery::Message::Checkpoint(owner, checkpoint, reply));
-    if let Some(position) = confirmable.await?? {
+    let message = |owner, reply| recovery::Message::Checkpoint(owner, checkpoint, reply);
+    if let Some(position) = chain.ask_coordinator(message).await? {
         stored.confirmed = position;
         chain.connector.send(connector::Message::Confirm(position));
     }

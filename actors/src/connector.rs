@@ -14,7 +14,7 @@ use crate::chain::Chain;
 use crate::model::TableName;
 use crate::runtime::{Reply, Role};
 use crate::source::{Link, Log, LogItem, Survey};
-use crate::{Fault, assembler, recovery, snapshotter};
+use crate::{Fault, assembler, recovery};
 
 const GAUGE_INTERVAL: Duration = Duration::from_secs(1);
 const SURVEY_INTERVAL: Duration = Duration::from_secs(3);
@@ -120,15 +120,11 @@ async fn watch_tables(chain: Arc<Chain>, link: Arc<dyn Link>, mut last: Survey) 
         let survey = link.survey().await?;
         cost = if survey == last { began.elapsed().min(cost * 2 + SURVEY_INTERVAL / 30) } else { Duration::ZERO };
         if survey != last {
-            let (owner, changed) = (chain.owner.clone(), survey.clone());
-            let duties = chain
-                .shared
-                .coordinator
-                .ask(|reply| recovery::Message::Survey(owner, changed, Vec::new(), reply))
-                .await??;
+            let message = |owner, reply| recovery::Message::Survey(owner, survey.clone(), Vec::new(), reply);
+            let duties = chain.ask_coordinator(message).await?;
             publish_survey(&chain, &survey, duties.table_gaps);
             chain.assembler.send(assembler::Message::Announce(duties.announcements));
-            chain.snapshotter.ask(|reply| snapshotter::Message::Start(duties.snapshots, reply)).await?;
+            chain.start_snapshots(duties.snapshots).await?;
             last = survey;
         }
     }

@@ -50,8 +50,9 @@ pub trait Registrar: Send + Sync {
 }
 
 pub trait Encoder {
-    /// A null in a column that is not nullable may be refused: the caller then compiles one for which all are.
     /// Appends the event's records. After an error the caller discards whatever was appended.
+    /// A null in a column that is not nullable may be refused: the caller then compiles an encoder for which all but
+    /// the key's are.
     fn encode(&mut self, event: Event<'_>, out: &mut Records) -> Result<(), Undeliverable>;
 }
 

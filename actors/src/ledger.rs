@@ -20,6 +20,12 @@ pub(crate) struct Cursor {
     pub sequence: u64,
 }
 
+impl Cursor {
+    pub fn key(source: &str, sink: &str) -> Key {
+        Key::new(source, Kind::Cursor).text(sink)
+    }
+}
+
 #[derive(Clone)]
 struct Entry {
     unfinished: usize,
@@ -52,7 +58,7 @@ impl Progress {
     pub fn record(self, source: &str, sink: &str, writes: &mut Writes) {
         writes.append(self.writes);
         self.bookmark.inspect(|bookmark| writes.put(Key::new(source, Kind::Bookmark).text(sink), bookmark));
-        writes.put(Key::new(source, Kind::Cursor).text(sink), &self.cursor);
+        writes.put(Cursor::key(source, sink), &self.cursor);
     }
 }
 

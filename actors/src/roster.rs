@@ -5,31 +5,32 @@
 
 use crate::ledger::Cursor;
 use crate::model::unique_id;
-use crate::recovery::{Addressed, Announcement};
+use crate::recovery::{Addressed, Announcement, report_gap};
 use crate::store::{Durability, Key, Kind, Store, Writes};
 use crate::{Fault, GapPolicy, SourceSpec};
 
 pub(crate) fn update(store: &Store, spec: &SourceSpec) -> Result<(), Fault> {
     let names: Vec<_> = spec.sinks.iter().map(|sink| sink.name.clone()).collect();
-    let former: Vec<String> = store.get(&Key::roster(&spec.name))?.unwrap_or_default();
+    let key = Key::new(&spec.name, Kind::Roster);
+    let former: Vec<String> = store.get(&key)?.unwrap_or_default();
     if former == names {
         return Ok(());
     }
-    let cursor_key = |sink: &str| Key::new(&spec.name, Kind::Cursor).text(sink);
+    let cursor_key = |sink: &str| Cursor::key(&spec.name, sink);
     let cursors = former.iter().map(|sink| store.get::<Cursor>(&cursor_key(sink))).collect::<Result<Vec<_>, _>>()?;
     // A sink that has yet to begin says nothing of where the source stands.
     let Some(lowest) = cursors.into_iter().flatten().min_by_key(|cursor| cursor.position) else {
-        return store.write(record(spec, &names), Durability::Synced);
+        return store.put(key, &names, Durability::Synced);
     };
-    let mut writes = record(spec, &names);
+    let mut writes = Writes::default();
+    writes.put(key, &names);
     for (index, sink) in names.iter().enumerate().filter(|(_, sink)| !former.contains(sink)) {
         let own = store.get::<Cursor>(&cursor_key(sink))?;
         let Some(own) = own.filter(|own| own.position != lowest.position) else { continue };
         writes.put(cursor_key(sink), &Cursor { sequence: own.sequence, ..lowest });
         let action = if spec.initial_snapshot { GapPolicy::Resnapshot } else { GapPolicy::Continue };
         let reason = format!("the sink {sink} was left out of the config for a while");
-        tracing::warn!(source = spec.name, ?action, "gap: {reason}");
-        metrics::counter!("wakeline_gaps_total", "source" => spec.name.clone()).increment(1);
+        report_gap(&spec.name, None, None, &reason, action);
         let gap = Announcement { id: unique_id(), table: None, reason, action };
         writes.put(Addressed::<Announcement>::key(spec, Kind::Announcement, index, gap.id), &gap);
         // No table has this identity, so each counts as replaced.
@@ -54,10 +55,4 @@ pub(crate) fn orphans(store: &Store, spec: &SourceSpec) -> Result<Vec<String>, F
         }
     }
     Ok(notes)
-}
-
-fn record(spec: &SourceSpec, names: &[String]) -> Writes {
-    let mut writes = Writes::default();
-    writes.put(Key::roster(&spec.name), &names);
-    writes
 }

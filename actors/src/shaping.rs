@@ -155,14 +155,15 @@ impl Alteration<'_> {
     /// A hidden column that may have lost its name, and an open one that may have come by its own only now.
     fn renamed(&self) -> Option<(&Column, &Column)> {
         let Self { old, new, .. } = self;
-        let is_lost = |column: &&Column| match place(new, column) {
+        let is_lost = |column: &&Column| match new.find_column(&column.name) {
             None => true,
             // Its name may have gone to a column that was added after it.
-            Some(at) if new.columns[..at].iter().any(|earlier| place(old, earlier).is_none()) => true,
+            Some(at) if new.columns[..at].iter().any(|earlier| old.find_column(&earlier.name).is_none()) => true,
             Some(_) => !self.hides(new, column) || self.has_moved(column),
         };
-        let is_new =
-            |column: &&Column| place(old, column).is_none() || self.hides(old, column) || self.has_moved(column);
+        let is_new = |column: &&Column| {
+            old.find_column(&column.name).is_none() || self.hides(old, column) || self.has_moved(column)
+        };
         self.hidden_before().find(is_lost).zip(self.open_now().find(is_new))
     }
 
@@ -170,13 +171,13 @@ impl Alteration<'_> {
     /// one that was dropped, and the hidden column may have its name now.
     fn replaced(&self) -> Option<(&Column, &Column)> {
         let Self { old, new, .. } = self;
-        if new.columns.iter().any(|column| place(old, column).is_none()) {
+        if new.columns.iter().any(|column| old.find_column(&column.name).is_none()) {
             return None;
         }
-        let is_gone = |column: &Column| place(new, column).is_none();
+        let is_gone = |column: &Column| new.find_column(&column.name).is_none();
         let are_neighbours = |a: &Column, b: &Column| {
-            place(old, a)
-                .zip(place(old, b))
+            old.find_column(&a.name)
+                .zip(old.find_column(&b.name))
                 .is_some_and(|(a, b)| old.columns[a.min(b) + 1..a.max(b)].iter().all(is_gone))
         };
         self.hidden_before().filter(|hidden| is_gone(hidden)).find_map(|lost| {
@@ -187,8 +188,8 @@ impl Alteration<'_> {
     /// Columns that have swapped names stand in each other's places.
     fn has_moved(&self, column: &Column) -> bool {
         self.new.columns.iter().any(|other| {
-            let [was_before, is_before] =
-                [self.old, self.new].map(|table| Some(place(table, other)? < place(table, column)?));
+            let [was_before, is_before] = [self.old, self.new]
+                .map(|table| Some(table.find_column(&other.name)? < table.find_column(&column.name)?));
             was_before.zip(is_before).is_some_and(|(was, is)| was != is)
         })
     }
@@ -206,10 +207,6 @@ impl Alteration<'_> {
     fn hides(&self, table: &Table, column: &Column) -> bool {
         self.shaping.hides(&table.name, &column.name)
     }
-}
-
-fn place(table: &Table, column: &Column) -> Option<usize> {
-    table.columns.iter().position(|other| other.name == column.name)
 }
 
 #[cfg(test)]

@@ -5,9 +5,10 @@
 //! gap stores the snapshots first and forgets the witness second, so a crash in between only finds the gap again.
 
 use crate::chain::Chain;
+use crate::recovery::{SnapshotRequest, report_gap};
 use crate::source::Selection;
 use crate::store::{Durability, Key, Kind, Store, Writes};
-use crate::{Fault, FaultKind, GapPolicy, recovery, snapshotter};
+use crate::{Fault, FaultKind, GapPolicy};
 
 /// One sink's. Its calls block.
 #[derive(Clone)]
@@ -28,9 +29,7 @@ impl Witness {
 
     /// Durable no later than any cursor that moves after it.
     pub fn set(&self, witness: &str) -> Result<(), Fault> {
-        let mut writes = Writes::default();
-        writes.put(self.key.clone(), &witness);
-        self.store.write(writes, Durability::Logged)
+        self.store.put(self.key.clone(), &witness, Durability::Logged)
     }
 }
 
@@ -61,15 +60,10 @@ pub(crate) async fn recover(chain: &Chain, action: GapPolicy) -> Result<bool, Fa
 }
 
 async fn settle(chain: &Chain, sink: usize, reason: &str, action: GapPolicy) -> Result<(), Fault> {
-    let (source, name) = (&chain.spec.name, &chain.spec.sinks[sink].name);
-    tracing::warn!(source, sink = name, ?action, "gap: {reason}");
-    metrics::counter!("wakeline_gaps_total", "source" => source.clone()).increment(1);
+    report_gap(&chain.spec.name, Some(&chain.spec.sinks[sink].name), None, reason, action);
     if action == GapPolicy::Resnapshot {
         let selections = chain.live.lock().tables.iter().map(Selection::whole).collect();
-        let (owner, request) =
-            (chain.owner.clone(), recovery::SnapshotRequest { selections, sinks: vec![sink], truncate: false });
-        let duties = chain.shared.coordinator.ask(|reply| recovery::Message::Snapshot(owner, request, reply)).await??;
-        chain.snapshotter.ask(|reply| snapshotter::Message::Start(duties.snapshots, reply)).await?;
+        chain.snapshot(SnapshotRequest { selections, sinks: vec![sink], truncate: false }).await?;
     }
     let mut writes = Writes::default();
     writes.delete(Witness::of(chain, sink).key);

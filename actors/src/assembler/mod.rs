@@ -31,13 +31,13 @@ use self::windows::Windows;
 use crate::chain::Chain;
 use crate::credits::{Credits, Funded};
 use crate::ledger::Cursor;
-use crate::model::{Batch, Cell, Change, Operation, Position, Table, TableName, now_us};
+use crate::model::{Batch, Cell, Change, Operation, Position, Table, TableName, age};
 use crate::publisher::Release;
 use crate::recovery::{self, Addressed, Announcement};
 use crate::runtime::{Reply, Role};
 use crate::source::{LogItem, Survey};
 use crate::store::{Kind, Writes};
-use crate::{Fault, GapPolicy, connector, snapshotter};
+use crate::{Fault, GapPolicy, connector};
 
 /// How long it works before it looks at its mailbox.
 const TURN: Duration = Duration::from_millis(20);
@@ -224,12 +224,11 @@ impl Assembler {
         // A gap is on record before any cursor passes it, and one that holds its table covers those that follow.
         let is_replay = !survey.gaps_are_new && self.router.is_replay(self.through);
         survey.gaps.retain(|(table, _)| !is_replay && !chain.live.lock().table_gaps.contains_key(table));
-        let (owner, found) = (chain.owner.clone(), survey.clone());
-        let asked = chain.shared.coordinator.ask(|reply| recovery::Message::Survey(owner, found, born, reply));
-        let duties = asked.await??;
+        let message = |owner, reply| recovery::Message::Survey(owner, survey.clone(), born, reply);
+        let duties = chain.ask_coordinator(message).await?;
         connector::publish_survey(&chain, &survey, duties.table_gaps);
         duties.announcements.into_iter().for_each(|gap| self.announce(gap));
-        chain.snapshotter.ask(|reply| snapshotter::Message::Start(duties.snapshots, reply)).await
+        chain.start_snapshots(duties.snapshots).await
     }
 
     /// Sends on as much of a batch as no snapshot holds back and no fetch has to wait for.
@@ -251,13 +250,12 @@ impl Assembler {
                 None => (Turn::RetrySoon, Batch::default()),
             }
         };
-        let rest = from + piece.changes.len();
-        let mut through = if rest < batch.changes.len() { batch.event(rest).position() } else { pending.through };
-        let sent = rest.checked_sub(1).map_or(self.through, |last| batch.event(last).position().passed());
-        if rest < batch.changes.len() && sent <= Position::before_commit(through.commit) {
-            through = Position::before_commit(through.commit);
-        }
+        let (rest, mut through) = (from + piece.changes.len(), pending.through);
         if rest < batch.changes.len() {
+            let next = batch.event(rest).position();
+            let sent = rest.checked_sub(1).map_or(self.through, |last| batch.event(last).position().passed());
+            // If none of the next change's transaction has gone, the log stands before all of it.
+            through = if sent <= next.transaction_start() { next.transaction_start() } else { next };
             self.log.push_front(Entry::Committed(Pending { from: rest, ..pending }));
         }
         // Even an empty piece can bring the log up to where a snapshot waits.
@@ -277,8 +275,7 @@ impl Assembler {
         let mut figures = self.chain.live.lock();
         figures.read = self.through.commit;
         if let Some(last) = batch.events().last() {
-            let age_us = (now_us() - last.transaction().commit_time_us).max(0);
-            figures.delay = Some((Duration::from_micros(age_us as u64), Instant::now()));
+            figures.delay = Some((age(last.transaction().commit_time_us), Instant::now()));
         }
         drop(figures);
         self.router.route(funded, floor, self.through, 0..self.chain.sinks.len());

@@ -89,7 +89,7 @@ impl Router {
             markers.add(&mut funded.batch, through);
         }
         let funded = Arc::new(funded);
-        let (batch, last_begins) = (&funded.batch, Position::before_commit(through.commit));
+        let (batch, last_begins) = (&funded.batch, through.transaction_start());
         self.active |= !batch.is_empty();
         for sink in sinks {
             let (mut changes, mut floor) = (0..batch.changes.len(), floor);
@@ -118,7 +118,7 @@ impl Router {
     fn hand_over(&mut self, sink: usize, funded: &Arc<Funded>, changes: Range<usize>, floor: u64, through: Position) {
         let (mut parts, route) = (self.split(sink, &funded.batch, changes), &mut self.routes[sink]);
         let through = through.max(route.cursor);
-        let edge = match (through == Position::before_commit(through.commit), self.has_loose_ends) {
+        let edge = match (through == through.transaction_start(), self.has_loose_ends) {
             (false, _) => Edge::Within,
             (true, true) => Edge::Between,
             (true, false) => Edge::Seal,

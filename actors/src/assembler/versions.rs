@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::Fault;
 use crate::chain::Chain;
-use crate::model::{Batch, Position, Table, TableKind, TableName};
-use crate::registry::{self, Request, Sighting};
+use crate::model::{Batch, Table, TableKind, TableName};
+use crate::registry::{Request, Sighting};
 use crate::store::{Durability, Writes};
 
 struct Known {
@@ -41,14 +41,9 @@ impl Versions {
             // A shape that only rolled-back changes had is no version.
             let Some(first) = batch.events().find(|event| event.change.table as usize == index) else { continue };
             // A snapshot's shape is that of the log's end when it was read, however much later it enters.
-            let position =
-                if in_snapshot { Position::before_commit(first.position().commit) } else { first.position() };
+            let position = if in_snapshot { first.position().transaction_start() } else { first.position() };
             let sighting = Sighting { table: untagged.clone(), position, time_us: first.transaction().commit_time_us };
-            let tagged = chain
-                .shared
-                .registry
-                .ask(|reply| registry::Message(chain.spec.clone(), Request::Register(sighting, reply)))
-                .await??;
+            let tagged = chain.shared.ask_registry(&chain.spec, |reply| Request::Register(sighting, reply)).await?;
             has_asked = true;
             batch.replace_table(index, tagged.clone());
             // If the table returns to the shape that the other side last saw, that is a new version.

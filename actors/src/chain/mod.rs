@@ -15,11 +15,13 @@ pub(crate) use start::launch;
 use self::live::Live;
 use crate::credits::Credits;
 use crate::model::TableName;
-use crate::recovery::{self, Owner};
-use crate::runtime::{Address, Scope};
+use crate::publisher::Release;
+use crate::recovery::{self, Addressed, Owner, SnapshotRequest};
+use crate::runtime::{Address, Answer, Scope};
+use crate::snapshotter::{self, Job};
 use crate::source::Tables;
 use crate::store::Store;
-use crate::{Fault, SourceSpec, assembler, checkpoint, connector, registry, snapshotter};
+use crate::{Fault, SourceSpec, assembler, checkpoint, connector, registry};
 
 const DISK_PROBLEM: &str = "state folder";
 
@@ -28,6 +30,16 @@ const DISK_PROBLEM: &str = "state folder";
 pub(crate) struct Shared {
     pub registry: Address<registry::Message>,
     pub coordinator: Address<recovery::Message>,
+}
+
+impl Shared {
+    pub async fn ask_registry<T>(
+        &self,
+        spec: &Arc<SourceSpec>,
+        request: impl FnOnce(Answer<T>) -> registry::Request,
+    ) -> Result<T, Fault> {
+        self.registry.ask(|reply| registry::Message(spec.clone(), request(reply))).await?
+    }
 }
 
 pub(crate) struct Chain {
@@ -127,6 +139,30 @@ impl Chain {
         if self.store.lacks_room().is_none() {
             self.live.problem(DISK_PROBLEM, None);
         }
+    }
+
+    pub async fn ask_coordinator<T>(
+        &self,
+        message: impl FnOnce(Owner, Answer<T>) -> recovery::Message,
+    ) -> Result<T, Fault> {
+        self.shared.coordinator.ask(|reply| message(self.owner.clone(), reply)).await?
+    }
+
+    /// Stores the snapshots as duties, and starts them.
+    pub async fn snapshot(&self, request: SnapshotRequest) -> Result<(), Fault> {
+        let duties = self.ask_coordinator(|owner, reply| recovery::Message::Snapshot(owner, request, reply)).await?;
+        self.start_snapshots(duties.snapshots).await
+    }
+
+    pub async fn start_snapshots(&self, jobs: Vec<Addressed<Job>>) -> Result<(), Fault> {
+        self.snapshotter.ask(|reply| snapshotter::Message::Start(jobs, reply)).await
+    }
+
+    /// Has every sink try these tables again, if it holds them.
+    pub fn release_everywhere(&self, tables: &[TableName]) {
+        let pairs =
+            self.spec.sinks.iter().flat_map(|sink| tables.iter().map(|table| (sink.name.clone(), table.clone())));
+        self.assembler.send(assembler::Message::Release(Release { tables: pairs.collect(), ..Release::default() }));
     }
 
     /// Ends the generation with as little left undelivered, or to be repeated, as its sinks allow.

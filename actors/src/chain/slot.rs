@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::{Chain, Shared};
 use crate::recovery::Decision;
 use crate::status::SinkReport;
-use crate::store::{Key, Store};
+use crate::store::{Key, Kind, Store};
 use crate::watch::{Meter, Recent};
 use crate::{SourceSpec, Tunable, shaping};
 
@@ -31,7 +31,7 @@ pub(crate) struct Slot {
 impl Slot {
     pub fn new(spec: SourceSpec, store: Store) -> Self {
         // A store that cannot be read halts the source as it starts.
-        let paused = AtomicBool::new(store.get(&Key::paused(&spec.name)).ok().flatten().unwrap_or(false));
+        let paused = AtomicBool::new(store.get(&Key::new(&spec.name, Kind::Paused)).ok().flatten().unwrap_or(false));
         Self {
             name: spec.name.clone(),
             spec: Tunable::new(spec),

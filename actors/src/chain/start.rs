@@ -11,7 +11,7 @@ use crate::recovery::{self, Begin, Decision, Owner};
 use crate::runtime::{ActorKind, Mailbox};
 use crate::snapshotter::Snapshotter;
 use crate::source::{Notebook, Resume};
-use crate::store::Key;
+use crate::store::{Key, Kind};
 use crate::supervisor::Generation;
 use crate::{Fault, FaultKind, GapPolicy, SinkSpec, checkpoint, roster, shaping, watch};
 
@@ -41,7 +41,7 @@ async fn start(
     let connections: Vec<_> = spec.sinks.iter().map(|sink| sink.sink.connection()).collect();
     connections.iter().cloned().for_each(|connection| scope.on_close(move || connection.close()));
     let Recalled { mirrors, last_id, silence } = mirror::recall(&store, spec, &connections).await?;
-    let (enrolled, paused) = (spec.clone(), Key::paused(&spec.name));
+    let (enrolled, paused) = (spec.clone(), Key::new(&spec.name, Kind::Paused));
     if spec.sinks.iter().any(SinkSpec::is_exactly_once) {
         slot.lasting.paused.store(store.run(move |store| store.get(&paused)).await? == Some(true), SeqCst);
     }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use crate::chain::{Chain, Slot};
 use crate::model::TableName;
 use crate::publisher::{Queue, Release};
-use crate::recovery::{self, Decision, Duties};
+use crate::recovery::{self, Decision, SnapshotRequest};
 use crate::source::{PastGap, Selection};
 use crate::status::{HoldKind, Phase};
 use crate::store::{Key, Kind};
 use crate::supervisor::Supervision;
-use crate::{Fault, FaultKind, GapPolicy, SourceSpec, assembler, snapshotter};
+use crate::{Fault, FaultKind, GapPolicy, SourceSpec, assembler};
 
 /// Why a command was not carried out.
 #[derive(Debug)]
@@ -94,10 +94,7 @@ impl SourceHandle {
                 )));
             }
         }
-        let (owner, request) =
-            (chain.owner.clone(), recovery::SnapshotRequest { selections, sinks: self.sinks(&chain, sink)?, truncate });
-        let duties = chain.shared.coordinator.ask(|reply| recovery::Message::Snapshot(owner, request, reply)).await??;
-        start_snapshots(&chain, duties).await?;
+        chain.snapshot(SnapshotRequest { selections, sinks: self.sinks(&chain, sink)?, truncate }).await?;
         Ok(tables)
     }
 
@@ -159,19 +156,11 @@ impl SourceHandle {
         if from.is_some() {
             return Err(Refusal("a position settles a gap in the whole log, and this one is in single tables".into()));
         }
-        let (owner, settled) = (chain.owner.clone(), tables.clone());
-        let mut duties = chain
-            .shared
-            .coordinator
-            .ask(|reply| recovery::Message::SettleGaps(owner, settled, action, reply))
-            .await??;
-        chain.live.lock().table_gaps = std::mem::take(&mut duties.table_gaps);
-        let everywhere =
-            chain.spec.sinks.iter().flat_map(|sink| tables.iter().map(|table| (sink.name.clone(), table.clone())));
-        chain
-            .assembler
-            .send(assembler::Message::Release(Release { tables: everywhere.collect(), ..Release::default() }));
-        start_snapshots(&chain, duties).await?;
+        let message = |owner, reply| recovery::Message::SettleGaps(owner, tables.clone(), action, reply);
+        let duties = chain.ask_coordinator(message).await?;
+        chain.live.lock().table_gaps = duties.table_gaps;
+        chain.release_everywhere(&tables);
+        chain.start_snapshots(duties.snapshots).await?;
         Ok(tables)
     }
 
@@ -191,10 +180,6 @@ impl SourceHandle {
         }
         Ok(chosen)
     }
-}
-
-async fn start_snapshots(chain: &Chain, duties: Duties) -> Result<(), Fault> {
-    chain.snapshotter.ask(|reply| snapshotter::Message::Start(duties.snapshots, reply)).await
 }
 
 /// By its full name, or by its bare name where that is not ambiguous.

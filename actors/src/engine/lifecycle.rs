@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::SourceHandle;
 use crate::source::LogGauge;
 use crate::status::Phase;
-use crate::store::{Durability, Key, Writes};
+use crate::store::{Durability, Key, Kind};
 use crate::supervisor::next_generation;
 use crate::{Fault, SourceSpec, Tuning};
 
@@ -57,9 +57,8 @@ impl SourceHandle {
         if self.slot.lasting.paused.load(SeqCst) == paused {
             return Ok(false);
         }
-        let mut writes = Writes::default();
-        writes.put(Key::paused(self.name()), &paused);
-        self.slot.store.apply(writes, Durability::Synced).await?;
+        let key = Key::new(self.name(), Kind::Paused);
+        self.slot.store.run(move |store| store.put(key, &paused, Durability::Synced)).await?;
         // A snapshot's open chunks would keep their transactions throughout the pause, so they are finished first.
         let must_restart = paused && self.chain().is_none_or(|chain| !chain.live.lock().snapshots.is_empty());
         if must_restart {

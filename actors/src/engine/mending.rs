@@ -22,9 +22,7 @@ impl SourceHandle {
             loop {
                 match self.chain() {
                     Some(chain) if let Some(table) = self.await_in(&chain, table, sink).await? => return Ok(table),
-                    None if matches!(self.supervision.state().0, Phase::Halted | Phase::Stopped) => {
-                        drop(self.running()?)
-                    }
+                    None if matches!(self.phase(), Phase::Halted | Phase::Stopped) => drop(self.running()?),
                     _ => tokio::time::sleep(POLL).await,
                 }
             }

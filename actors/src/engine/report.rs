@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{SourceHandle, advice};
 use crate::chain::Chain;
-use crate::model::now_us;
+use crate::model::age;
 use crate::publisher::Queue;
 use crate::status::{
     Condition, FlowReport, Health, HeldReport, Phase, Problem, RecentTable, SinkReport, SnapshotProgress, SourceReport,
@@ -123,7 +123,7 @@ fn flow(chain: &Chain) -> FlowReport {
         buffered += state.window.used() + state.spool_credits.used();
         let spooled_since = queues.values().filter_map(|totals| totals.commit_time_us);
         if let Some(commit_time_us) = spooled_since.chain(state.ledger.oldest_commit_time_us()).min() {
-            lag = lag.max(Duration::from_micros((now_us() - commit_time_us).max(0) as u64));
+            lag = lag.max(age(commit_time_us));
         }
         let (events_per_second, bytes_per_second) = meter.rates(index);
         sinks.push(SinkReport {

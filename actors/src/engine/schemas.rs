@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use super::handle::find_table;
 use super::{Refusal, SourceHandle};
 use crate::model::{Table, TableName};
-use crate::publisher::Release;
 use crate::registry::{self, Request, Verdict, Version};
-use crate::runtime::Reply;
+use crate::runtime::Answer;
 use crate::status::Phase;
 use crate::store::{Key, Kind};
-use crate::{Fault, FaultKind, assembler};
+use crate::{Fault, FaultKind};
 
 impl SourceHandle {
     /// Every table that is captured or has had an event, with its newest version if it has one.
@@ -57,17 +56,16 @@ impl SourceHandle {
             )));
         }
         if let Some(chain) = self.chain() {
-            let tables = chain.spec.sinks.iter().map(|sink| (sink.name.clone(), table.clone())).collect();
-            chain.assembler.send(assembler::Message::Release(Release { tables, ..Release::default() }));
+            chain.release_everywhere(std::slice::from_ref(table));
         } else if let (Phase::Halted, _, Some(Fault { kind: FaultKind::Definite, .. })) = self.supervision.state() {
             self.supervision.restart();
         }
         Ok(accepted)
     }
 
-    async fn ask_registry<T>(&self, request: impl FnOnce(Reply<Result<T, Fault>>) -> Request) -> Result<T, Fault> {
+    async fn ask_registry<T>(&self, request: impl FnOnce(Answer<T>) -> Request) -> Result<T, Fault> {
         let shared =
             self.slot.shared.lock().clone().ok_or_else(|| Fault::transient("the service is still starting"))?;
-        shared.registry.ask(|reply| registry::Message(self.spec(), request(reply))).await?
+        shared.ask_registry(&self.spec(), request).await
     }
 }

@@ -10,7 +10,6 @@ use crate::sink::{Connection, KeptState};
 use crate::store::{Durability, Key, Kind, Store, Writes};
 use crate::{Fault, SourceSpec, registry};
 
-#[derive(Default)]
 pub(crate) struct Recalled {
     /// By sink. `None` also for an exactly-once sink that has not answered.
     pub mirrors: Vec<Option<Mirror>>,

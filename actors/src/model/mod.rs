@@ -7,6 +7,8 @@ mod event;
 mod position;
 mod table;
 
+use std::time::Duration;
+
 pub use batch::Batch;
 pub use change::{Cell, Change, Operation, Order, Origin, Place, RowId, Transaction};
 pub use event::{Event, Row};
@@ -18,6 +20,11 @@ use crate::runtime::host;
 /// Microseconds since the Unix epoch, the unit of every time in the model.
 pub fn now_us() -> i64 {
     host::since_epoch().as_micros() as i64
+}
+
+/// Zero for a time that another clock has put in the future.
+pub(crate) fn age(time_us: i64) -> Duration {
+    Duration::from_micros((now_us() - time_us).max(0) as u64)
 }
 
 /// A number above all that came before it, also in earlier runs, since it never falls behind the clock.

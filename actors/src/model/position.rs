@@ -20,6 +20,11 @@ impl Position {
         Self { commit, offset: 0, index: 0 }
     }
 
+    /// Before every change of its own transaction.
+    pub(crate) const fn transaction_start(self) -> Self {
+        Self::before_commit(self.commit)
+    }
+
     /// The cursor that has passed this change and no later one.
     pub const fn passed(self) -> Self {
         Self { index: self.index.saturating_add(1), ..self }

@@ -60,6 +60,11 @@ impl Table {
             && self.columns.iter().zip(&other.columns).all(|(a, b)| a.is_same(b))
     }
 
+    /// The index of the column of this name.
+    pub fn find_column(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name)
+    }
+
     pub fn key_names(&self) -> impl Iterator<Item = &str> {
         self.key.iter().map(|&column| &*self.columns[column].name)
     }

@@ -12,7 +12,7 @@ use crate::Fault;
 use crate::chain::Chain;
 use crate::runtime::Address;
 use crate::sink::Outlet;
-use crate::store::{Durability, Key, Kind, Store, Writes};
+use crate::store::{Durability, Key, Kind, Store};
 use crate::supervisor::backoff;
 
 pub(crate) struct Opened {
@@ -146,11 +146,7 @@ async fn open(chain: &Chain, sink: usize, topic: Option<Arc<str>>, accept: bool)
         Some(known) if !accept => Ok(Some(format!(
             "the topic {name} has gone from {known} to {partitions} partitions, which would reorder its keys"
         ))),
-        _ => {
-            let mut writes = Writes::default();
-            writes.put(key, &partitions);
-            store.write(writes, Durability::Logged).map(|()| None)
-        }
+        _ => store.put(key, &partitions, Durability::Logged).map(|()| None),
     };
     Ok(Opened { topic, outlet, repartitioned: chain.store.run(compare).await? })
 }

@@ -7,16 +7,17 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use crate::Fault;
 use crate::chain::Chain;
 use crate::format::{Records, Undeliverable};
 use crate::model::{Batch, Cell, Operation, Table, TableKind, now_us};
+use crate::recovery::SnapshotRequest;
 use crate::registry::{self, Admission, OnIncompatible, Request, Step};
-use crate::runtime::Reply;
+use crate::runtime::Answer;
 use crate::sink::Receipt;
 use crate::source::Selection;
 use crate::status::HoldKind;
 use crate::supervisor::backoff;
-use crate::{Fault, recovery, snapshotter};
 
 pub(crate) enum Prepared {
     /// The table as it is to be encoded, and its wire schemas' ids.
@@ -64,13 +65,7 @@ impl Preparation<'_> {
         }
         let Admission { mut table, unannounced, objection, needs_snapshot, standing } = match table.kind {
             TableKind::Rows => self.ask(|reply| Request::Admit { sink, table: asked, reply }).await?,
-            _ => Admission {
-                table: asked,
-                unannounced: Vec::new(),
-                objection: None,
-                needs_snapshot: false,
-                standing: None,
-            },
+            _ => Admission::plain(asked),
         };
         if !matches!(objection, Some((HoldKind::Columns, _))) {
             self.chain.lasting.cleared.add(&table);
@@ -101,8 +96,8 @@ impl Preparation<'_> {
         Ok(prepared)
     }
 
-    async fn ask<T>(&self, request: impl FnOnce(Reply<Result<T, Fault>>) -> Request) -> Result<T, Fault> {
-        self.chain.shared.registry.ask(|reply| registry::Message(self.chain.spec.clone(), request(reply))).await?
+    async fn ask<T>(&self, request: impl FnOnce(Answer<T>) -> Request) -> Result<T, Fault> {
+        self.chain.shared.ask_registry(&self.chain.spec, request).await
     }
 
     async fn wire_ids(&self, table: &Table) -> Result<Result<Vec<u32>, Undeliverable>, Fault> {
@@ -152,11 +147,8 @@ impl Preparation<'_> {
 
     /// Voids the rows under their old keys, and sends them again under the new ones.
     async fn replace_rows(&self, table: &Table) -> Result<(), Fault> {
-        let (owner, selection) = (self.chain.owner.clone(), Selection::whole(&table.name));
-        let request = recovery::SnapshotRequest { selections: vec![selection], sinks: vec![self.sink], truncate: true };
-        let duties =
-            self.chain.shared.coordinator.ask(|reply| recovery::Message::Snapshot(owner, request, reply)).await??;
-        self.chain.snapshotter.ask(|reply| snapshotter::Message::Start(duties.snapshots, reply)).await
+        let selections = vec![Selection::whole(&table.name)];
+        self.chain.snapshot(SnapshotRequest { selections, sinks: vec![self.sink], truncate: true }).await
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::spool::Edit;
 use super::task::{Edge, Task};
 use crate::ledger::Ticket;
-use crate::model::now_us;
+use crate::model::age;
 use crate::sink::ExactlyOnce;
 
 /// The least time between two commits. After a quiet spell a change is committed at once.
@@ -89,7 +89,7 @@ impl Transaction {
         }
         (self.last_task, self.edge) = (Some(extent.time), if task.was_held() { Edge::Seal } else { task.origin.edge });
         if let Some(first) = task.unsent().next().map(|first| first.transaction()) {
-            self.is_catching_up = first.synthetic || now_us() - first.commit_time_us > CATCHING_UP.as_micros() as i64;
+            self.is_catching_up = first.synthetic || age(first.commit_time_us) > CATCHING_UP;
         }
     }
 

@@ -22,6 +22,12 @@ pub(crate) struct Announcement {
     pub action: GapPolicy,
 }
 
+/// Logs and counts a gap.
+pub(crate) fn report_gap(source: &str, sink: Option<&str>, table: Option<&TableName>, reason: &str, action: GapPolicy) {
+    tracing::warn!(source, sink, table = table.map(ToString::to_string), ?action, "gap: {reason}");
+    metrics::counter!("wakeline_gaps_total", "source" => source.to_owned()).increment(1);
+}
+
 /// A duty and the sinks that it is owed to. It is stored once for each, because each finishes it in its own time.
 pub(crate) struct Addressed<T> {
     pub duty: T,
@@ -151,8 +157,7 @@ impl<'a> Planner<'a> {
     }
 
     pub fn announce(&mut self, table: Option<&TableName>, reason: &str, action: GapPolicy) {
-        tracing::warn!(source = self.spec.name, table = table.map(ToString::to_string), ?action, "gap: {reason}");
-        metrics::counter!("wakeline_gaps_total", "source" => self.spec.name.clone()).increment(1);
+        report_gap(&self.spec.name, None, table, reason, action);
         let duty = Announcement { id: unique_id(), table: table.cloned(), reason: reason.to_owned(), action };
         let announcement = Addressed { duty, sinks: self.all_sinks() };
         announcement.record(self.spec, Kind::Announcement, announcement.duty.id, &mut self.writes);

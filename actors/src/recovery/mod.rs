@@ -1,4 +1,4 @@
-//! The RecoveryCoordinator: the only writer of cursors, and the one who says how far a source may be confirmed.
+//! The RecoveryCoordinator: stores the cursors as they move, and says how far a source may be confirmed.
 //!
 //! It answers with a position only after the cursors behind it are synced. A crash before the sync leaves the source
 //! unconfirmed and the log is read again; a crash after it leaves the source behind our cursors, which is harmless.
@@ -8,13 +8,13 @@ mod duties;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub(crate) use duties::{Addressed, Announcement, Duties};
+pub(crate) use duties::{Addressed, Announcement, Duties, report_gap};
 
 use self::duties::Planner;
 use crate::ledger::Cursor;
 use crate::mirror::{Marks, lost_tables};
 use crate::model::{Position, TableName};
-use crate::runtime::{Reply, Role};
+use crate::runtime::{Answer, Role};
 use crate::source::{PastGap, Resume, Selection, Survey};
 use crate::store::{Durability, Key, Kind, Store, Writes};
 use crate::{Fault, GapPolicy, SourceSpec};
@@ -64,8 +64,6 @@ pub(crate) struct Checkpoint {
     /// What the exactly-once sinks' commits need of the log starts here.
     pub ceiling: u64,
 }
-
-type Answer<T> = Reply<Result<T, Fault>>;
 
 pub(crate) enum Message {
     /// Starts a generation. From here on, older ones get no answer.
@@ -190,12 +188,8 @@ fn confirmable(checkpoint: &Checkpoint, confirmed: u64) -> u64 {
     cursors.chain(kept.copied()).min().unwrap_or(confirmed).min(checkpoint.ceiling)
 }
 
-fn cursor_key(spec: &SourceSpec, sink: &str) -> Key {
-    Key::new(&spec.name, Kind::Cursor).text(sink)
-}
-
 fn stored_cursors(store: &Store, spec: &SourceSpec) -> Result<Vec<Option<Cursor>>, Fault> {
-    spec.sinks.iter().map(|sink| store.get(&cursor_key(spec, &sink.name))).collect()
+    spec.sinks.iter().map(|sink| store.get(&Cursor::key(&spec.name, &sink.name))).collect()
 }
 
 fn resume(store: &Store, spec: &SourceSpec) -> Result<Resume, Fault> {
@@ -223,7 +217,7 @@ fn begin(store: &Store, spec: &SourceSpec, mut begin: Begin) -> Result<(Vec<Curs
         if begin.gap.is_some() || cursor.position < start {
             cursor.position = start;
         }
-        planner.writes.put(cursor_key(spec, &sink.name), &cursor);
+        planner.writes.put(Cursor::key(&spec.name, &sink.name), &cursor);
         if begin.gap.is_some() {
             planner.writes.put(Marks::key(&spec.name, &sink.name), &Marks::after_gap(cursor));
         }

@@ -54,6 +54,13 @@ pub(crate) struct Admission {
     pub standing: Option<Standing>,
 }
 
+impl Admission {
+    /// It may be sent, and nothing has to come first.
+    pub fn plain(table: Arc<Table>) -> Self {
+        Self { table, unannounced: Vec::new(), objection: None, needs_snapshot: false, standing: None }
+    }
+}
+
 fn key(spec: &SourceSpec, sink: usize, table: &TableName) -> Key {
     Key::new(&spec.name, Kind::Standing).text(&spec.sinks[sink].name).table(table)
 }
@@ -98,8 +105,7 @@ pub(super) fn admit(store: &Store, spec: &SourceSpec, sink: usize, table: &Table
         blocked_at: None,
         key_is_accepted: false,
     };
-    let mut admission =
-        Admission { table, unannounced: Vec::new(), objection: None, needs_snapshot: false, standing: None };
+    let mut admission = Admission::plain(table);
     if let Some(objection) = shaping::object(store, spec, &admission.table)? {
         return Ok(Admission { objection: Some((HoldKind::Columns, objection)), ..admission });
     }

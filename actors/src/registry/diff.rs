@@ -186,8 +186,8 @@ fn rule(change: ChangeKind, compatibility: Compatibility) -> (bool, &'static str
 }
 
 fn diff(old: &Table, new: &Table, widens: impl Fn(&Column, &Column) -> bool) -> Vec<ColumnChange> {
-    let place = |table: &Table, column: &Column| table.columns.iter().position(|other| other.name == column.name);
-    let mut gone: Vec<_> = (0..old.columns.len()).filter(|&index| place(new, &old.columns[index]).is_none()).collect();
+    let mut gone: Vec<_> =
+        (0..old.columns.len()).filter(|&index| new.find_column(&old.columns[index].name).is_none()).collect();
     let (mut changes, mut passed) = (Vec::new(), 0);
     for (index, column) in new.columns.iter().enumerate() {
         let mut note = |change, from: Option<&String>, to: &String| {
@@ -198,10 +198,10 @@ fn diff(old: &Table, new: &Table, widens: impl Fn(&Column, &Column) -> bool) -> 
                 to: Some(to.clone()),
             })
         };
-        let Some(was) = place(old, column) else {
+        let Some(was) = old.find_column(&column.name) else {
             // The log cannot tell a rename from a drop and an add in the same place, so it counts as the stricter.
             let next_kept =
-                new.columns[index..].iter().find_map(|later| place(old, later)).unwrap_or(old.columns.len());
+                new.columns[index..].iter().find_map(|later| old.find_column(&later.name)).unwrap_or(old.columns.len());
             match gone
                 .iter()
                 .position(|&was| (passed..next_kept).contains(&was) && old.columns[was].type_id == column.type_id)

@@ -111,11 +111,10 @@ pub(super) fn approve(
     table: &TableName,
     mut changes: Vec<ColumnChange>,
 ) -> Result<(), Fault> {
-    let (key, mut writes) = (approval_key(spec, table), Writes::default());
+    let key = approval_key(spec, table);
     let earlier: Vec<ColumnChange> = store.get(&key)?.unwrap_or_default();
     changes.retain(|change| !earlier.contains(change));
-    writes.put(key, &[earlier, changes].concat());
-    store.write(writes, Durability::Synced)
+    store.put(key, &[earlier, changes].concat(), Durability::Synced)
 }
 
 fn approval_key(spec: &SourceSpec, table: &TableName) -> Key {
@@ -137,12 +136,9 @@ fn recall(history: &[Version], sighting: &mut Sighting) {
         }
     }
     let Some(Version { table: former, .. }) = former.first().filter(|_| is_dropped) else { return };
-    let place = |&key: &usize| {
-        let keyed = former.columns.get(key)?;
-        table.columns.iter().position(|column| column.name == keyed.name)
-    };
+    let place = |&key: &usize| table.find_column(&former.columns.get(key)?.name);
     let Some(key) = former.key.iter().map(place).collect::<Option<Vec<_>>>() else { return };
-    // The log names a key's columns but not their order, and under a full identity not even them.
+    // The log names a key's columns but not their order, and where it carries whole old rows not even them.
     let is_reordered = key.len() == table.key.len() && key.iter().all(|column| table.key.contains(column));
     if is_reordered || (table.whole_before && table.key.is_empty()) {
         table.key = key;

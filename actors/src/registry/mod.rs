@@ -1,5 +1,6 @@
 //! The SchemaRegistry: each table's versions, whether a sink may be sent them, and the ids of their wire schemas.
-//! All writes to these go through its mailbox, so a verdict and an operator's acceptance cannot cross.
+//! Once a source has started, its writes to these go through this mailbox, so a verdict and an operator's acceptance
+//! cannot cross.
 
 mod admission;
 mod diff;
@@ -15,11 +16,9 @@ pub(crate) use history::{Sighting, load as load_history, rebase};
 
 use crate::format::WireSchema;
 use crate::model::{Table, TableName};
-use crate::runtime::{Reply, Role};
-use crate::store::{Durability, Key, Kind, Store, Writes};
+use crate::runtime::{Answer, Role};
+use crate::store::{Durability, Key, Kind, Store};
 use crate::{Fault, SourceSpec};
-
-type Answer<T> = Reply<Result<T, Fault>>;
 
 pub(crate) struct Message(pub Arc<SourceSpec>, pub Request);
 
@@ -80,15 +79,11 @@ fn serve(store: &Store, spec: &SourceSpec, request: Request) {
         Request::Approve(table, changes, reply) => drop(reply.send(history::approve(store, spec, &table, changes))),
         Request::WireId { registry, schema, id, reply } => {
             let key = Key::new(&spec.name, Kind::WireId).text(&registry).text(&schema.subject).text(&schema.text);
-            let _ =
-                reply.send(if let Some(id) = id { put(store, key, &id).map(|()| Some(id)) } else { store.get(&key) });
+            // No cursor can be stored ahead of it, which is all the durability that it needs.
+            let _ = reply.send(match id {
+                Some(id) => store.put(key, &id, Durability::Logged).map(|()| Some(id)),
+                None => store.get(&key),
+            });
         }
     }
-}
-
-/// No cursor can be stored ahead of it, which is all the durability that it needs.
-fn put(store: &Store, key: Key, value: &impl serde::Serialize) -> Result<(), Fault> {
-    let mut writes = Writes::default();
-    writes.put(key, value);
-    store.write(writes, Durability::Logged)
 }

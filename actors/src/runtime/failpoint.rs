@@ -1,8 +1,8 @@
 //! Lets tests break an actor. Compiled into debug builds only.
 //!
 //! With `WAKELINE_FAILPOINTS` naming a folder, an actor's next step consumes the file there that is named after its
-//! kind (`Supervisor.NAME` for a Supervisor), and does what the file says: `panic`, `stall` (never finish), or `block` (hold its thread until a file named
-//! `unblock` appears).
+//! kind (`Supervisor.NAME` for a Supervisor), and does what the file says: `panic`, `stall` (never finish), or `block`
+//! (hold its thread until a file named `unblock` appears).
 
 use super::ActorKind;
 

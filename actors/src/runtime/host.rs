@@ -1,5 +1,5 @@
 //! What the engine takes from the machine: threads, the time of day and a counter. The crate's own tests put the
-//! simulation's in its place, so nothing else in the engine may start a thread or ask the system for the time.
+//! simulation's in its place, so no actor may start a thread or act on the time of day in any other way.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, UNIX_EPOCH};

@@ -32,6 +32,8 @@ pub(crate) trait Role: Sized + Unpin + 'static {
 }
 
 pub(crate) type Reply<T> = oneshot::Sender<T>;
+/// The reply to a request that may fail.
+pub(crate) type Answer<T> = Reply<Result<T, Fault>>;
 
 struct Letter<M>(M);
 

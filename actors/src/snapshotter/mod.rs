@@ -25,7 +25,7 @@ use self::run::{FirstSeam, Run};
 use crate::Fault;
 use crate::chain::Chain;
 use crate::recovery::Addressed;
-use crate::runtime::{Reply, Role};
+use crate::runtime::{Answer, Reply, Role};
 use crate::source::Seam;
 
 /// More tables than threads, so that one that waits for a lock or for the log does not idle them.
@@ -35,7 +35,7 @@ pub(crate) enum Message {
     /// Answers once the jobs show in the source's figures.
     Start(Vec<Addressed<Job>>, Reply<()>),
     /// Answers once the deletes have entered the stream.
-    Remove(Removal, Reply<Result<(), Fault>>),
+    Remove(Removal, Answer<()>),
     /// Starts no more chunks, and answers once those under way have entered the stream.
     Drain(Reply<()>),
 }

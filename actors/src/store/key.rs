@@ -12,7 +12,10 @@ pub(crate) enum Kind {
     /// sink
     Cursor,
     Memo,
-    /// table
+    Paused,
+    /// Nothing: its value names the sinks that the source last had
+    Roster,
+    /// table, version
     Schema,
     /// table
     Approval,
@@ -42,7 +45,7 @@ pub(crate) enum Kind {
     Spool,
     /// transaction, number: batches only
     Spill,
-    /// sink: stored together with its cursor
+    /// sink, and "rewound" for a cursor that has gone back: stored together with its cursor
     Bookmark,
     /// Whatever the source chooses: values and batches
     Note,
@@ -71,6 +74,8 @@ impl Key {
         Self::source(source).text(match kind {
             Kind::Cursor => "cursor",
             Kind::Memo => "memo",
+            Kind::Paused => "paused",
+            Kind::Roster => "roster",
             Kind::Schema => "schema",
             Kind::Approval => "approval",
             Kind::Baseline => "baseline",
@@ -94,15 +99,6 @@ impl Key {
             Kind::Marks => "marks",
             Kind::Lost => "lost",
         })
-    }
-
-    pub fn paused(source: &str) -> Self {
-        Self::source(source).text("paused")
-    }
-
-    /// The names of the sinks that it last had.
-    pub fn roster(source: &str) -> Self {
-        Self::source(source).text("roster")
     }
 
     pub fn is_under(&self, prefix: &Self) -> bool {

@@ -76,11 +76,7 @@ impl Store {
                      Run the newer wakeline that wrote it"
                 )));
             }
-            None => {
-                let mut writes = Writes::default();
-                writes.put(Key::format_version(), &FORMAT_VERSION);
-                store.write(writes, Durability::Synced)?;
-            }
+            None => store.put(Key::format_version(), &FORMAT_VERSION, Durability::Synced)?,
         }
         Ok(store)
     }
@@ -139,9 +135,7 @@ impl Store {
     }
 
     pub fn keep_note(&self, name: &str, note: &impl serde::Serialize) -> Result<(), Fault> {
-        let mut writes = Writes::default();
-        writes.put(Key::note(name), note);
-        self.write(writes, Durability::Synced)
+        self.put(Key::note(name), note, Durability::Synced)
     }
 
     pub fn set_limits(&self, limits: StoreLimits) {
@@ -196,6 +190,12 @@ impl Store {
         self.backend.write(&writes, durability)?;
         self.journals.note(&writes);
         Ok(())
+    }
+
+    pub(crate) fn put(&self, key: Key, value: &impl serde::Serialize, durability: Durability) -> Result<(), Fault> {
+        let mut writes = Writes::default();
+        writes.put(key, value);
+        self.write(writes, durability)
     }
 
     pub(crate) fn journal(&self, source: &str) -> Arc<Journal> {
@@ -289,9 +289,7 @@ mod tests {
     use super::*;
 
     fn put(store: &Store, key: Key, value: u32) -> Result<(), Fault> {
-        let mut writes = Writes::default();
-        writes.put(key, &value);
-        store.write(writes, Durability::Synced)
+        store.put(key, &value, Durability::Synced)
     }
 
     #[test]
