@@ -78,7 +78,11 @@ fn by_topic(records: Records) -> Vec<(Arc<str>, Records)> {
     let (mut parts, mut places) = (Vec::<(Arc<str>, Records)>::new(), HashMap::new());
     for ((_, topic), (_, run)) in records.topics.iter().zip(records.runs()).filter(|(_, (_, run))| !run.is_empty()) {
         let place = *places.entry(topic).or_insert_with(|| {
-            parts.push((topic.clone(), Records { topics: vec![(0, topic.clone())], ..Records::default() }));
+            let (topics, Records { now_us, batch_bytes, .. }) = (vec![(0, topic.clone())], &records);
+            parts.push((
+                topic.clone(),
+                Records { topics, now_us: *now_us, batch_bytes: *batch_bytes, ..Records::default() },
+            ));
             parts.len() - 1
         });
         let Records { bytes, headers, records: copies, .. } = &mut parts[place].1;

@@ -169,7 +169,7 @@ impl Publisher {
             Queue::Held(held) => table.as_ref().is_none_or(|table| table == held),
             Queue::Backlog(_) => *queue == backlog,
         };
-        let held_first = chain.sinks[sink].spool.totals().into_keys().rev().filter(is_own);
+        let held_first = chain.sinks[sink].spool.queues(is_own).into_iter().rev();
         address.send(Message::Tick);
         mailbox.start(Self {
             unloaded: held_first.map(|queue| Unloaded { queue, next_sequence: 0 }).collect(),

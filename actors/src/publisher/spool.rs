@@ -178,6 +178,15 @@ impl Spool {
         self.totals.lock().clone()
     }
 
+    /// Those that are wanted and not empty, in order.
+    pub fn queues(&self, is_wanted: impl Fn(&Queue) -> bool) -> Vec<Queue> {
+        self.totals.lock().keys().filter(|queue| is_wanted(queue)).cloned().collect()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.totals.lock().values().map(|totals| totals.bytes).sum()
+    }
+
     pub fn floors(&self) -> Vec<u64> {
         self.totals.lock().values().map(|totals| totals.first.floor).collect()
     }

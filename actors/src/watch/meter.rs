@@ -111,7 +111,7 @@ pub(super) async fn run(chain: Arc<Chain>) -> Result<(), Fault> {
 
 fn sample(chain: &Chain, is_first: bool) {
     let (sample, figures) = (Sample::take(chain), chain.live.lock());
-    let spooled = chain.sinks.iter().flat_map(|sink| sink.spool.totals().into_values()).map(|totals| totals.bytes);
+    let spooled = chain.sinks.iter().map(|sink| sink.spool.bytes());
     let mut meter = chain.lasting.meter.lock();
     // A thread that was blocked may wake beside its successor, whose totals start from nothing.
     if chain.scope.is_closed() {
