@@ -12,7 +12,7 @@ use super::memo::Memo;
 use super::slot::{self, Slot};
 use super::survey::Database;
 use super::wire::{Connection, Pool, code, quote_name};
-use super::{Postgres, Settings, capture, check, stream, tailing};
+use super::{Postgres, Settings, capture, check, stream, tailing, timeline};
 
 struct Gap {
     reason: String,
@@ -32,12 +32,12 @@ pub async fn connect(source: &Postgres, resume: Resume) -> Result<Session, Fault
     // Our own last connection may hang half-open.
     let own = source.reader.load(Relaxed);
     let mut existing = Slot::find_idle(&mut sql, &settings.slot, |pid| resume.evicts || pid == own).await?;
-    let (server, end) = slot::identify(&mut replication, host.clone()).await?;
+    let (server, end) = timeline::identify(&mut replication, host.clone()).await?;
     let inventory = Inventory::load(&mut sql, &settings.publication).await?;
 
     let known = resume.memo.as_deref().map(Memo::parse).transpose()?;
     let diverged = match &known {
-        Some(known) => slot::divergence(&mut replication, &host, &known.server, &server, resume.furthest).await?,
+        Some(known) => timeline::divergence(&mut replication, &host, &known.server, &server, resume.furthest).await?,
         None => None,
     };
     if diverged.is_none() && replication.is_standby && resume.furthest > end {

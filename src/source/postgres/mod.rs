@@ -1,5 +1,6 @@
 //! The PostgreSQL source: logical replication with pgoutput, on 14 and later.
 
+mod amend;
 mod capture;
 mod catalog;
 mod check;
@@ -9,12 +10,14 @@ pub(crate) mod fuzzing;
 mod lsn;
 mod memo;
 mod obstacles;
+mod publication;
 mod slot;
 mod starter;
 mod stream;
 mod survey;
 mod tables;
 mod tailing;
+mod timeline;
 mod upstream;
 mod visibility;
 mod wire;

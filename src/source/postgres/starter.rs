@@ -5,8 +5,6 @@ use std::path::Path;
 
 use wakeline_actors::Fault;
 
-use super::catalog::Inventory;
-use super::wire::Pool;
 use super::{ConnInfo, Settings, capture, check};
 use crate::source::starter::{Database, Setback, plain_name};
 
@@ -20,9 +18,7 @@ pub async fn starter(url: &str, base: &Path) -> Result<Database, Setback> {
 }
 
 async fn look(settings: Settings, url: &str) -> Result<Database, Fault> {
-    let pool = Pool::open(&settings.conninfo).await?;
-    let mut connection = pool.get().await?;
-    let inventory = Inventory::load(&mut connection, &settings.publication).await?;
+    let (pool, inventory) = settings.inspect().await?;
     let capture = capture::plan(&settings, &inventory);
     let schemas: BTreeSet<_> = capture.usable().map(|table| table.name().schema).collect();
     // A glob on their schema would match them, though the default does not.
@@ -30,13 +26,14 @@ async fn look(settings: Settings, url: &str) -> Result<Database, Fault> {
         inventory.tables.iter().filter(|table| table.in_extension && schemas.contains(&table.name().schema));
     let of_extensions = of_extensions.map(|table| (table.name(), "it belongs to an extension".to_owned()));
     let refused = capture.refused.iter().map(|refusal| (refusal.table.clone(), refusal.describe()));
+    let obstacles = check::server_obstacles(&mut *pool.get().await?, &pool).await?;
     Ok(Database {
         name: settings.name.clone(),
         url: ConnInfo::without_secrets(url),
         has_password: settings.conninfo.password.is_some(),
         unsafe_tables: refused.chain(of_extensions).collect(),
         schemas: if schemas.is_empty() { vec!["public".to_owned()] } else { Vec::from_iter(schemas) },
-        obstacles: check::server_obstacles(&mut connection, &pool).await?,
+        obstacles,
         comment: COMMENT,
     })
 }

@@ -7,15 +7,15 @@ use wakeline_actors::Fault;
 use wakeline_actors::model::Table;
 use wakeline_actors::source::{LogGauge, Source};
 
-use super::catalog::{Description, Inventory};
+use super::catalog::{Description, Inventory, Listed};
 use super::memo::{Memo, TableMemo};
 use super::slot::{self, Slot};
 use super::survey::Database;
 use super::tables::TableReads;
 use super::wire::{Connection, Pool, code, quote_name};
 use super::{Postgres, Settings, capture, check};
-use crate::check::Finding;
-use crate::source::{Claim, Readable, Upstream};
+use crate::check::{Finding, TableKey};
+use crate::source::{Claim, Readable, Tailing, Upstream};
 
 #[async_trait(?Send)]
 impl Upstream for Settings {
@@ -53,13 +53,25 @@ impl Upstream for Settings {
         Ok(Some(slot::gauge(&mut connection, &self.slot).await?))
     }
 
-    async fn keys(&self) -> Result<Vec<crate::check::TableKey>, Fault> {
-        capture::keys(self).await
+    async fn keys(&self) -> Result<Vec<TableKey>, Fault> {
+        let (_, inventory) = self.inspect().await?;
+        let key = |table: &Listed| {
+            let is_full = self.full_identity || table.identity == 'f';
+            let has_primary = !table.primary_key.is_empty();
+            let logs_primary =
+                is_full || (has_primary && table.primary_key.iter().all(|it| table.identity_columns.contains(it)));
+            TableKey {
+                name: table.name(),
+                columns: if logs_primary { table.primary_key.clone() } else { table.identity_columns.clone() },
+                whole_before: self.full_identity || inventory.tree(table).iter().all(|part| part.identity == 'f'),
+            }
+        };
+        Ok(capture::plan(self, &inventory).usable().map(key).collect())
     }
 
     async fn tables(&self) -> Result<Vec<Arc<Table>>, Fault> {
-        let mut connection = Pool::open(&self.conninfo).await?.get().await?;
-        let (inventory, mut tables) = (Inventory::load(&mut connection, &self.publication).await?, Vec::new());
+        let (pool, inventory) = self.inspect().await?;
+        let (mut connection, mut tables) = (pool.get().await?, Vec::new());
         for listed in capture::plan(self, &inventory).usable() {
             tables.extend(Description::table(&mut connection, listed.oid, &self.publication).await?);
         }
@@ -67,8 +79,7 @@ impl Upstream for Settings {
     }
 
     async fn read_tables(&self) -> Result<Option<Readable>, Fault> {
-        let pool = Pool::open(&self.conninfo).await?;
-        let inventory = Inventory::load(&mut *pool.get().await?, &self.publication).await?;
+        let (pool, inventory) = self.inspect().await?;
         let (capture, mut memo) = (capture::plan(self, &inventory), Memo::default());
         memo.tables.extend(capture.usable().map(|table| (table.oid, TableMemo::named(table.name()))));
         let refused = capture.refused.iter().map(|refusal| (refusal.table.clone(), Some(refusal.describe())));
@@ -76,7 +87,7 @@ impl Upstream for Settings {
         Ok(Some(Readable { tables: Arc::new(TableReads(Database::new(Arc::new(self.clone()), pool, memo))), wanted }))
     }
 
-    fn for_tail(&self, tailing: crate::source::Tailing) -> Option<Arc<dyn Upstream>> {
+    fn for_tail(&self, tailing: Tailing) -> Option<Arc<dyn Upstream>> {
         Some(Arc::new(self.tailed(tailing)))
     }
 
@@ -105,6 +116,13 @@ impl Upstream for Settings {
 }
 
 impl Settings {
+    /// For a command that has no session.
+    pub(super) async fn inspect(&self) -> Result<(Arc<Pool>, Inventory), Fault> {
+        let pool = Pool::open(&self.conninfo).await?;
+        let inventory = Inventory::load(&mut *pool.get().await?, &self.publication).await?;
+        Ok((pool, inventory))
+    }
+
     fn hosts(&self) -> String {
         self.conninfo.hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
     }

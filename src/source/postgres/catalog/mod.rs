@@ -2,9 +2,11 @@
 
 mod describe;
 mod inventory;
+mod relation;
 mod types;
 mod widening;
 
-pub use describe::{Description, Relation, RelationColumn, TREE, quote_table};
+pub use describe::{Description, TREE, quote_table};
 pub use inventory::{Inventory, Listed, Publication, PublicationStamp};
+pub use relation::{Relation, RelationColumn};
 pub use widening::widens;

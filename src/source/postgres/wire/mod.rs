@@ -1,6 +1,7 @@
 //! A thin PostgreSQL client. The usual crates lack the replication protocol, and one client for streaming, catalogue
 //! queries and COPY means one implementation of TLS, authentication and failover.
 
+mod auth;
 mod conninfo;
 mod error;
 mod frames;
