@@ -7,13 +7,13 @@
 
 mod backlog;
 mod cells;
-mod check;
 mod link;
 mod log;
 mod numbers;
 mod starter;
 mod table;
 mod times;
+mod upstream;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -1,88 +1,21 @@
-//! `wakeline check` and `init` on a MySQL or MariaDB server. Nothing here changes anything.
+//! What `check` says about a server. Nothing here changes it.
 
 use std::collections::BTreeSet;
-use std::path::Path;
-use std::sync::Arc;
 
 use wakeline_actors::Fault;
 use wakeline_actors::model::TableName;
 
-use super::binlog::{Dump, Request};
-use super::mark::Numbering;
+use super::Settings;
 use super::obstacles::{self, Provider};
-use super::schema::describe::{self, Described};
-use super::schema::{Definition, Nature};
+use super::overview::{Overview, overview};
+use super::schema::Definition;
 use super::server::Server;
 use super::tables::committing;
-use super::wire::{Connection, Error, Pool, code, quote_name, quote_table};
-use super::{Settings, Url};
+use super::wire::{Connection, Error, code, quote_name, quote_table};
 use crate::check::{Finding, Severity};
-use crate::source::starter::{Database, Setback, plain_name};
 use crate::wording::counted;
 
 const ADVISED_RETENTION_HOURS: f64 = 24.0;
-
-pub struct Overview {
-    /// Those that hold wanted tables.
-    databases: Vec<String>,
-    refused: Vec<(TableName, String)>,
-    obstacles: Vec<String>,
-    pub(super) tables: Vec<(TableName, Definition)>,
-    pool: Arc<Pool>,
-    server: Server,
-}
-
-pub async fn overview(settings: &Settings) -> Result<Overview, Fault> {
-    let pool = Pool::open(&settings.url).await?;
-    let mut connection = pool.get().await?;
-    let server = Server::ask(&mut connection).await?;
-    let mut obstacles = obstacles::find(settings, &server, &mut connection).await?;
-    if let Ok(status) = server.status(&mut connection).await {
-        let numbering = Numbering::starting(&status.text(0), 0);
-        let request = Request::Rest(numbering.position(&status.text(0), status.get(1)?)?);
-        match Dump::open(pool.connect().await?, &server, request, &numbering, None).await {
-            Err(error) if error.is(&code::DENIED) => {
-                obstacles.push(obstacles::replication_grant(&mut connection).await?)
-            }
-            outcome => drop(outcome?),
-        }
-    }
-    let (mut tables, mut refused, mut databases) = (Vec::new(), Vec::new(), BTreeSet::new());
-    for (table, _) in describe::list(&mut connection, &server).await? {
-        if !settings.wants(&table) {
-            continue;
-        }
-        databases.insert(table.schema.clone());
-        if !table.name.is_empty() {
-            match describe::describe(&mut connection, &server, &table).await? {
-                Described::Table(definition) if definition.nature == Nature::Plain => tables.push((table, definition)),
-                Described::Table(_) => refused.push((table.clone(), obstacles::versioned(settings, &table))),
-                other => refused.extend(obstacles::refusal(settings, &table, &other).map(|reason| (table, reason))),
-            }
-        }
-    }
-    if databases.is_empty() {
-        databases.insert(if settings.url.database.is_empty() { "*".into() } else { settings.url.database.clone() });
-    }
-    Ok(Overview { databases: databases.into_iter().collect(), refused, obstacles, tables, pool, server })
-}
-
-pub async fn starter(text: &str, base: &Path) -> Result<Database, Setback> {
-    let mut url = Url::parse(text, base).map_err(Setback::Url)?;
-    url.password = url.password.or(std::env::var("MYSQL_PWD").ok());
-    let name = plain_name(if url.database.is_empty() { url.scheme } else { &url.database });
-    let settings = Settings { name, url, tables: Default::default(), start_at: None };
-    let found = overview(&settings).await.map_err(Setback::Server)?;
-    Ok(Database {
-        name: settings.name,
-        url: settings.url.without_secrets,
-        has_password: settings.url.password.is_some(),
-        schemas: found.databases,
-        unsafe_tables: found.refused,
-        obstacles: found.obstacles,
-        comment: "",
-    })
-}
 
 pub async fn check(settings: &Settings, reads_tables: bool) -> Result<Vec<Finding>, Fault> {
     let Overview { refused, obstacles, tables, pool, server, .. } = overview(settings).await?;

@@ -10,11 +10,12 @@ use wakeline_actors::Fault;
 use wakeline_actors::source::{Notebook, PastGap, Resume, Session};
 
 use super::binlog::{Dump, Request};
+use super::link::MysqlLink;
 use super::mark::{FIRST_OFFSET, Mark, Memo, Numbering, offset_of};
 use super::schema::describe;
 use super::schema::history::History;
 use super::server::{self, Server};
-use super::session::{Shared, Watcher};
+use super::session::Shared;
 use super::start::{self, Start};
 use super::stream::{Catalog, Interpreter, Reader, Waiting};
 use super::tables::Reads;
@@ -133,7 +134,7 @@ async fn open_session(
         log_end,
         seam,
         log: Box::new(Reader::new(dump, Interpreter::new(shared.clone(), mark, catalog, waiting))),
-        link: Arc::new(Watcher { shared: shared.clone(), first_survey: survey.clone() }),
+        link: Arc::new(MysqlLink { shared: shared.clone(), first_survey: survey.clone() }),
         tables: Arc::new(Reads { shared, in_first_seam: in_first_seam.unwrap_or_default() }),
         survey,
     })

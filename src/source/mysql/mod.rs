@@ -6,14 +6,18 @@ mod connect;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod gtid;
+mod link;
 mod mark;
 mod obstacles;
+mod overview;
 mod schema;
 mod server;
 mod session;
 mod start;
+mod starter;
 mod stream;
 mod tables;
+mod upstream;
 mod values;
 mod wire;
 
@@ -26,15 +30,14 @@ use wakeline_actors::Fault;
 use wakeline_actors::model::{Column, Table, TableName};
 use wakeline_actors::source::{Resume, Session, Source};
 
-pub(super) use check::starter;
 pub use mark::parse_position;
+pub(super) use starter::starter;
 pub use wire::Url;
 
 use self::mark::Files;
 use self::schema::describe::SYSTEM_DATABASES;
 use self::schema::history::is_shadow;
-use super::{Readable, TableSelection, Tailing, Upstream};
-use crate::check::Finding;
+use super::TableSelection;
 
 #[derive(Clone)]
 pub struct Settings {
@@ -101,51 +104,5 @@ impl Source for Mysql {
     fn statement_behind(&self, table: &Table) -> Option<String> {
         let statements = self.memory.statements.lock();
         Some(statements.get(&table.name)?.iter().rfind(|(shape, _)| shape.same_shape(table))?.1.clone())
-    }
-}
-
-#[async_trait(?Send)]
-impl Upstream for Settings {
-    fn source(self: Arc<Self>) -> Arc<dyn Source> {
-        Arc::new(Mysql { settings: self, memory: Arc::default() })
-    }
-
-    fn connector(&self) -> &'static str {
-        self.url.scheme
-    }
-
-    fn logs_ddl(&self) -> bool {
-        true
-    }
-
-    fn database(&self) -> &str {
-        &self.url.database
-    }
-
-    fn address(&self) -> String {
-        self.url.without_secrets.clone()
-    }
-
-    async fn check(&self, reads_tables: bool, _has_state: bool) -> Result<Vec<Finding>, Fault> {
-        check::check(self, reads_tables).await
-    }
-
-    async fn read_tables(&self) -> Result<Option<Readable>, Fault> {
-        tables::open(Arc::new(self.clone())).await.map(Some)
-    }
-
-    fn for_tail(&self, tailing: Tailing) -> Option<Arc<dyn Upstream>> {
-        let mut url = self.url.clone();
-        url.password = url.password.or(std::env::var("MYSQL_PWD").ok());
-        Some(Arc::new(Self { name: self.name.clone(), url, tables: self.tables.clone(), start_at: tailing.start }))
-    }
-
-    async fn tables(&self) -> Result<Vec<Arc<Table>>, Fault> {
-        Ok(check::overview(self)
-            .await?
-            .tables
-            .iter()
-            .map(|(name, definition)| Arc::new(definition.table(name)))
-            .collect())
     }
 }

@@ -4,15 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use async_trait::async_trait;
 use parking_lot::Mutex;
 use wakeline_actors::Fault;
 use wakeline_actors::model::TableName;
-use wakeline_actors::source::{Link, LogGauge, Survey};
 
 use super::mark::Numbering;
 use super::schema::Definition;
-use super::schema::describe::{self, Listing};
+use super::schema::describe::Listing;
 use super::schema::history::is_shadow;
 use super::server::{self, Server};
 use super::tables::Floor;
@@ -89,40 +87,5 @@ impl Shared {
         let charset = Arc::new(Charset::load(&mut *self.pool.get().await?, name).await?);
         self.charsets.lock().insert(name.to_owned(), charset.clone());
         Ok(charset)
-    }
-}
-
-/// A binlog's reader owes the server no answer, and the server keeps nothing for it.
-pub struct Watcher {
-    pub shared: Arc<Shared>,
-    pub first_survey: Survey,
-}
-
-#[async_trait]
-impl Link for Watcher {
-    async fn keep_alive(&self) -> Fault {
-        std::future::pending().await
-    }
-
-    async fn confirm(&self, position: u64) -> Result<(), Fault> {
-        self.shared.confirmed.store(position, Relaxed);
-        Ok(())
-    }
-
-    async fn finish(&self) {}
-
-    /// What the sinks still need counts as retained, so that a blocked one spools before the server purges it.
-    async fn gauge(&self) -> Result<LogGauge, Fault> {
-        let shared = &self.shared;
-        let end = shared.log_end(&mut *shared.pool.get().await?).await?;
-        let retained_bytes = shared.memory.files.lock().distance(shared.confirmed.load(Relaxed), end);
-        Ok(LogGauge { end, retained_bytes, retention_limit: None })
-    }
-
-    /// Only the reader knows from where in the log a table exists, so it is the one to report it.
-    async fn survey(&self) -> Result<Survey, Fault> {
-        let listing = describe::list(&mut *self.shared.pool.get().await?, &self.shared.server).await?;
-        *self.shared.listing.lock() = Some(listing);
-        Ok(self.first_survey.clone())
     }
 }

@@ -4,6 +4,7 @@
 //! knows, it changes nothing and says what; the reader fetches that and gives it the same event again.
 
 mod catalog;
+mod changes;
 mod interpreter;
 mod lookup;
 #[cfg(any(test, fuzzing))]

@@ -1,6 +1,7 @@
 //! Reads of the tables themselves.
 
 mod floor;
+mod key;
 mod layout;
 mod plan;
 mod rows;

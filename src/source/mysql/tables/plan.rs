@@ -3,16 +3,19 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use wakeline_actors::Fault;
-use wakeline_actors::model::{Place, Table};
+use wakeline_actors::model::{Place, Table, TableName};
 use wakeline_actors::source::{Chunk, Plan, Seam, Selection};
 
 use super::floor::{Before, begin_view};
-use super::layout::{Bound, Key, Layout};
-use super::rows::{ChunkRows, obstruction};
+use super::key::Key;
+use super::layout::{Bound, Layout};
+use super::rows::ChunkRows;
 use super::seam::view_of;
 use crate::source::mysql::mark::{offset_of, to_json};
 use crate::source::mysql::schema::describe::{Described, describe};
@@ -21,6 +24,7 @@ use crate::source::mysql::session::Shared;
 use crate::source::mysql::values::Decoder;
 use crate::source::mysql::wire::{Connection, Error, code, quote_name, quote_table, quote_text};
 
+const PROBE_INTERVAL: Duration = Duration::from_millis(200);
 /// The table has changed, or is about to.
 const PLAN_IS_VOID: [u16; 4] =
     [code::DEFINITION_CHANGED, code::LOCK_TIMEOUT, code::UNKNOWN_TABLE, code::UNKNOWN_DATABASE];
@@ -217,4 +221,23 @@ impl Plan for Snapshot {
         let rows = ChunkRows::new(shared, &self.table, &self.decoders, connection, None);
         Ok(Some(Chunk { after, visibility: Arc::new(Before(floor)), rows, obstructs }))
     }
+}
+
+/// Resolves once DDL waits for one of the tables. Every new reader then queues behind that, so a probe does too, which
+/// takes no privilege to find out. `reader` is the chunk's session.
+fn obstruction(shared: Arc<Shared>, tables: Vec<TableName>, reader: u64) -> BoxFuture<'static, ()> {
+    Box::pin(async move {
+        loop {
+            tokio::time::sleep(PROBE_INTERVAL).await;
+            let Ok(mut connection) = shared.pool.get().await else { continue };
+            for table in &tables {
+                let probe = connection.rows(&format!("SELECT 1 FROM {} LIMIT 0", quote_table(table))).await;
+                if probe.is_err_and(|error| error.is(&[code::LOCK_TIMEOUT])) {
+                    // A query that is sending nothing would not notice that its connection has been closed.
+                    tokio::spawn(async move { connection.rows(&format!("KILL {reader}")).await });
+                    return;
+                }
+            }
+        }
+    })
 }

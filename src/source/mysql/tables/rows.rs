@@ -1,22 +1,18 @@
-//! A chunk's rows as they arrive, and the watch on whoever waits for it.
+//! A chunk's rows as they arrive.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::future::BoxFuture;
 use tokio::sync::OwnedMutexGuard;
 use wakeline_actors::Fault;
-use wakeline_actors::model::{Batch, Cell, RowId, Table, TableName};
+use wakeline_actors::model::{Batch, Cell, RowId, Table};
 use wakeline_actors::source::Rows;
 
 use super::floor::end_view;
 use super::seam::View;
 use crate::source::mysql::session::Shared;
 use crate::source::mysql::values::Decoder;
-use crate::source::mysql::wire::{Error, Fields, Pooled, code, is_end, quote_table};
-
-const PROBE_INTERVAL: Duration = Duration::from_millis(200);
+use crate::source::mysql::wire::{Error, Fields, Pooled, is_end};
 
 pub struct ChunkRows {
     table: Arc<Table>,
@@ -91,23 +87,4 @@ impl Rows for ChunkRows {
         }
         Ok(true)
     }
-}
-
-/// Resolves once DDL waits for one of the tables. Every new reader then queues behind that, so a probe does too, which
-/// takes no privilege to find out. `reader` is the chunk's session.
-pub fn obstruction(shared: Arc<Shared>, tables: Vec<TableName>, reader: u64) -> BoxFuture<'static, ()> {
-    Box::pin(async move {
-        loop {
-            tokio::time::sleep(PROBE_INTERVAL).await;
-            let Ok(mut connection) = shared.pool.get().await else { continue };
-            for table in &tables {
-                let probe = connection.rows(&format!("SELECT 1 FROM {} LIMIT 0", quote_table(table))).await;
-                if probe.is_err_and(|error| error.is(&[code::LOCK_TIMEOUT])) {
-                    // A query that is sending nothing would not notice that its connection has been closed.
-                    tokio::spawn(async move { connection.rows(&format!("KILL {reader}")).await });
-                    return;
-                }
-            }
-        }
-    })
 }

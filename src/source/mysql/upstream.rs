@@ -1,0 +1,55 @@
+//! A MySQL or MariaDB source as the commands see it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use wakeline_actors::Fault;
+use wakeline_actors::model::Table;
+use wakeline_actors::source::Source;
+
+use super::overview::overview;
+use super::{Mysql, Settings, check, tables};
+use crate::check::Finding;
+use crate::source::{Readable, Tailing, Upstream};
+
+#[async_trait(?Send)]
+impl Upstream for Settings {
+    fn source(self: Arc<Self>) -> Arc<dyn Source> {
+        Arc::new(Mysql { settings: self, memory: Arc::default() })
+    }
+
+    fn connector(&self) -> &'static str {
+        self.url.scheme
+    }
+
+    fn logs_ddl(&self) -> bool {
+        true
+    }
+
+    fn database(&self) -> &str {
+        &self.url.database
+    }
+
+    fn address(&self) -> String {
+        self.url.without_secrets.clone()
+    }
+
+    async fn check(&self, reads_tables: bool, _has_state: bool) -> Result<Vec<Finding>, Fault> {
+        check::check(self, reads_tables).await
+    }
+
+    async fn read_tables(&self) -> Result<Option<Readable>, Fault> {
+        tables::open(Arc::new(self.clone())).await.map(Some)
+    }
+
+    fn for_tail(&self, tailing: Tailing) -> Option<Arc<dyn Upstream>> {
+        let mut url = self.url.clone();
+        url.password = url.password.or(std::env::var("MYSQL_PWD").ok());
+        Some(Arc::new(Self { name: self.name.clone(), url, tables: self.tables.clone(), start_at: tailing.start }))
+    }
+
+    async fn tables(&self) -> Result<Vec<Arc<Table>>, Fault> {
+        let tables = overview(self).await?.tables;
+        Ok(tables.iter().map(|(name, definition)| Arc::new(definition.table(name))).collect())
+    }
+}
