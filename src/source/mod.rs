@@ -7,6 +7,7 @@ pub mod mysql;
 mod pool;
 pub mod postgres;
 mod selection;
+mod socket;
 pub mod starter;
 mod tls;
 mod url;

@@ -202,7 +202,7 @@ async fn locate(
     if !lacking.is_empty() {
         return gap(format!("this server lacks transactions that have been read from the last one: {lacking}"), false);
     } else if !server.is_mariadb {
-        let lost = server.gtids(&mut connection, "@@global.gtid_purged").await?.without(&mark.gtids);
+        let lost = server::gtids(&mut connection, "@@global.gtid_purged").await?.without(&mark.gtids);
         if !lost.is_empty() {
             return gap(purged(&format!("the unread transactions {lost}")), is_same_server);
         }

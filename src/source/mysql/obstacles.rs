@@ -7,10 +7,10 @@ use super::schema::describe::Described;
 use super::server::Server;
 use super::wire::{Connection, Error, code, quote_name, quote_table, quote_text};
 
-/// Who runs the server, as far as its variables tell. They do not let users set variables in the usual way.
+/// Who runs the server, as far as its variables tell. A managed one takes neither SET PERSIST nor SET GLOBAL.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Provider {
-    Nobody,
+    SelfHosted,
     Rds,
     Aurora,
     CloudSql,
@@ -27,7 +27,7 @@ impl Provider {
         {
             Self::CloudSql
         } else {
-            Self::Nobody
+            Self::SelfHosted
         }
     }
 }
@@ -41,15 +41,15 @@ pub fn setting(server: &Server, name: &str, value: &str) -> String {
             "Set the database flag: gcloud sql instances patch INSTANCE --database-flags={name}={} (with your other flags).",
             value.to_lowercase()
         ),
-        Provider::Nobody if server.is_mariadb => {
+        Provider::SelfHosted if server.is_mariadb => {
             format!("Put it in the server's option file too, and run: SET GLOBAL {name} = {value};")
         }
-        Provider::Nobody => format!("Run: SET PERSIST {name} = {value};"),
+        Provider::SelfHosted => format!("Run: SET PERSIST {name} = {value};"),
     }
 }
 
 /// Those that its variables show.
-pub fn in_settings(server: &Server) -> Vec<String> {
+fn in_settings(server: &Server) -> Vec<String> {
     if server.version < if server.is_mariadb { [10, 11] } else { [8, 0] } {
         return vec![format!(
             "it runs {}, and wakeline needs MySQL 8.0 or MariaDB 10.11, or later.",
@@ -60,7 +60,7 @@ pub fn in_settings(server: &Server) -> Vec<String> {
             Provider::Rds => "Turn on automated backups: aws rds modify-db-instance --backup-retention-period 1".into(),
             Provider::Aurora => setting(server, "binlog_format", "ROW"),
             Provider::CloudSql => "Turn it on: gcloud sql instances patch INSTANCE --enable-bin-log".into(),
-            Provider::Nobody => {
+            Provider::SelfHosted => {
                 "Put log_bin and binlog_format=ROW in the server's option file, and restart it.".to_owned()
             }
         };

@@ -84,14 +84,13 @@ impl Server {
         numbering.position(&status.text(0), status.get(1)?)
     }
 
-    pub async fn gtids(&self, connection: &mut Connection, expression: &str) -> Result<GtidSet, Error> {
-        connection.row(&format!("SELECT {expression}")).await?.get(0)
-    }
-
     pub async fn executed_gtids(&self, connection: &mut Connection) -> Result<GtidSet, Error> {
-        self.gtids(connection, if self.is_mariadb { "@@global.gtid_binlog_pos" } else { "@@global.gtid_executed" })
-            .await
+        gtids(connection, if self.is_mariadb { "@@global.gtid_binlog_pos" } else { "@@global.gtid_executed" }).await
     }
+}
+
+pub async fn gtids(connection: &mut Connection, expression: &str) -> Result<GtidSet, Error> {
+    connection.row(&format!("SELECT {expression}")).await?.get(0)
 }
 
 /// Each file's name and length, oldest first.

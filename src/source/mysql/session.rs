@@ -67,6 +67,11 @@ impl Shared {
         self.settings.wants(table) || is_shadow(&table.name)
     }
 
+    /// Of a captured table, where the reader stands.
+    pub fn definition(&self, table: &TableName) -> Option<Arc<Definition>> {
+        self.captured.lock().get(table)?.clone()
+    }
+
     pub async fn log_end(&self, connection: &mut Connection) -> Result<u64, Fault> {
         let end = self.server.log_end(connection, &self.numbering).await?;
         if self.end.fetch_max(end, Relaxed) >> 32 != end >> 32 {

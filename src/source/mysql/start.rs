@@ -13,6 +13,7 @@ use super::binlog::{Dump, Lookahead, Request};
 use super::mark::{Mark, offset_of};
 use super::schema::Nature;
 use super::schema::describe::{self, Described, Listing};
+use super::server;
 use super::session::Shared;
 use super::stream::{Catalog, describe_all};
 use super::tables::{committing, take_seam};
@@ -20,6 +21,7 @@ use super::wire::{Connection, Error, Row, code, quote_text};
 
 const ATTEMPTS: u32 = 3;
 const XA_PATIENCE: Duration = Duration::from_secs(3);
+const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(20);
 
 pub struct Start {
@@ -60,7 +62,7 @@ pub async fn afresh(
         let gtids = match server.is_mariadb {
             true => {
                 let (file, offset) = (quote_text(&shared.numbering.file(position)), offset_of(position));
-                server.gtids(&mut connection, &format!("BINLOG_GTID_POS({file}, {offset})")).await?
+                server::gtids(&mut connection, &format!("BINLOG_GTID_POS({file}, {offset})")).await?
             }
             false => {
                 outlast_commits(shared, &mut connection).await?;
@@ -148,7 +150,7 @@ async fn outlast_commits(shared: &Shared, connection: &mut Connection) -> Result
     }
     let (began, mut commits) = (Instant::now(), committing(connection, &shared.server).await?.unwrap_or_default());
     while let Some((first, _)) = commits.first() {
-        if began.elapsed() > 10 * XA_PATIENCE {
+        if began.elapsed() > COMMIT_PATIENCE {
             return Err(Fault::transient(format!(
                 "the transaction {first} has been committing for {:.0?}",
                 began.elapsed()

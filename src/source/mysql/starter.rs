@@ -7,8 +7,7 @@ use super::{Settings, Url};
 use crate::source::starter::{Database, Setback, plain_name};
 
 pub async fn starter(text: &str, base: &Path) -> Result<Database, Setback> {
-    let mut url = Url::parse(text, base).map_err(Setback::Url)?;
-    url.password = url.password.or(std::env::var("MYSQL_PWD").ok());
+    let url = Url::parse(text, base).map_err(Setback::Url)?.or_password_from_env();
     let name = plain_name(if url.database.is_empty() { url.scheme } else { &url.database });
     let settings = Settings { name, url, tables: Default::default(), start_at: None };
     let found = overview(&settings).await.map_err(Setback::Server)?;

@@ -43,9 +43,7 @@ impl Upstream for Settings {
     }
 
     fn for_tail(&self, tailing: Tailing) -> Option<Arc<dyn Upstream>> {
-        let mut url = self.url.clone();
-        url.password = url.password.or(std::env::var("MYSQL_PWD").ok());
-        Some(Arc::new(Self { name: self.name.clone(), url, tables: self.tables.clone(), start_at: tailing.start }))
+        Some(Arc::new(Self { url: self.url.clone().or_password_from_env(), start_at: tailing.start, ..self.clone() }))
     }
 
     async fn tables(&self) -> Result<Vec<Arc<Table>>, Fault> {

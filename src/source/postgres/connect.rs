@@ -20,7 +20,7 @@ struct Gap {
     needs_new_slot: bool,
 }
 
-pub async fn connect(source: &Postgres, resume: Resume) -> Result<Session, Fault> {
+pub(super) async fn connect(source: &Postgres, resume: Resume) -> Result<Session, Fault> {
     let settings = &source.settings;
     let pool = Pool::open(&settings.conninfo).await?;
     let mut sql = pool.get_for_long().await?;

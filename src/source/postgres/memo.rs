@@ -38,7 +38,7 @@ impl TableMemo {
 pub struct Memo {
     pub server: ServerIdentity,
     pub publication: Option<PublicationStamp>,
-    /// The `tables` and `exclude_tables` that were in force.
+    /// The config's choice of tables.
     pub selection: String,
     /// The captured tables by oid.
     pub tables: BTreeMap<u32, TableMemo>,

@@ -76,17 +76,11 @@ impl Settings {
     }
 }
 
-pub struct Postgres {
+struct Postgres {
     settings: Arc<Settings>,
     /// The server process that streamed to us last.
     reader: AtomicU32,
     lessons: Arc<stream::Lessons>,
-}
-
-impl Postgres {
-    pub fn new(settings: Arc<Settings>) -> Self {
-        Self { settings, reader: AtomicU32::new(0), lessons: Arc::default() }
-    }
 }
 
 #[async_trait]

@@ -12,8 +12,7 @@ const COMMENT: &str = "# Before images hold at most the key, unless a table has 
                        # replica_identity = \"full\"\n";
 
 pub async fn starter(url: &str, base: &Path) -> Result<Database, Setback> {
-    let mut conninfo = ConnInfo::parse(url, base).map_err(Setback::Url)?;
-    conninfo.password = conninfo.password.or(std::env::var("PGPASSWORD").ok());
+    let conninfo = ConnInfo::parse(url, base).map_err(Setback::Url)?.or_password_from_env();
     look(Settings::new(&plain_name(&conninfo.database), conninfo), url).await.map_err(Setback::Server)
 }
 

@@ -21,8 +21,7 @@ impl Settings {
         let temporary = || format!("{TEMPORARY_PREFIX}{}_{}", now_us(), std::process::id());
         let slot = if tailing.names_slot { self.slot.clone() } else { temporary() };
         let publication = if tailing.names_publication { &self.publication } else { &slot }.clone();
-        let mut conninfo = self.conninfo.clone();
-        conninfo.password = conninfo.password.or(std::env::var("PGPASSWORD").ok());
+        let conninfo = self.conninfo.clone().or_password_from_env();
         Self { conninfo, slot, publication, failover: false, tailing: Some(tailing), ..self.clone() }
     }
 

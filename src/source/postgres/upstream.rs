@@ -20,7 +20,7 @@ use crate::source::{Claim, Readable, Tailing, Upstream};
 #[async_trait(?Send)]
 impl Upstream for Settings {
     fn source(self: Arc<Self>) -> Arc<dyn Source> {
-        Arc::new(Postgres::new(self))
+        Arc::new(Postgres { settings: self, reader: Default::default(), lessons: Arc::default() })
     }
 
     fn connector(&self) -> &'static str {

@@ -3,23 +3,13 @@
 
 use wakeline_actors::model::TableName;
 
-use crate::source::mysql::schema::{BINARY, ColumnDefinition, Definition, Kind, Labels, character_width};
+use crate::source::mysql::schema::{BINARY, ColumnDefinition, Definition, GEOMETRIES, Kind, Labels, character_width};
 use crate::source::mysql::server::Server;
 use crate::source::mysql::values::Charset;
 use crate::source::mysql::wire::{Fields, Garbled};
 
 /// Twice the servers' limit, which leaves room for hidden ones. Each field of metadata takes a pass over them all.
 const MAX_COLUMNS: usize = 8192;
-const GEOMETRIES: [&str; 8] = [
-    "geometry",
-    "point",
-    "linestring",
-    "polygon",
-    "multipoint",
-    "multilinestring",
-    "multipolygon",
-    "geometrycollection",
-];
 
 pub struct Mapped {
     /// With lengths in bytes, and no labels. `None` for a type that we do not know.

@@ -69,9 +69,7 @@ pub fn alter(
     dialect: &Dialect,
     inherited: Option<&str>,
 ) -> Result<Definition, Unreadable> {
-    if dialect.is_mariadb && dialect.sql_mode & Dialect::FOREIGN_TYPES != 0 {
-        return Err("its `sql_mode` gives types other meanings");
-    }
+    dialect.require_usual_types()?;
     let (mut new, mut clauses) = (old.clone(), Clauses::default());
     for clause in cursor.until(LAST_CLAUSES).items() {
         clauses.read(clause, &mut new, dialect, inherited)?;

@@ -2,13 +2,11 @@
 
 use wakeline_actors::model::ColumnDefault;
 
-use super::kind::IMPOSSIBLE_SIZE;
+use super::kind::{GEOMETRIES, IMPOSSIBLE_SIZE};
 use super::{
     BINARY, ColumnDefinition, Cursor, Dialect, Index, Kind, Labels, PRIMARY, Token, Unreadable, character_width,
 };
 use crate::format::value::binary::Hex;
-
-const GEOMETRIES: &str = "geometry point linestring polygon multipoint multilinestring multipolygon geometrycollection";
 
 pub struct DeclaredKind {
     pub kind: Kind,
@@ -99,7 +97,7 @@ pub fn parse_kind(cursor: &mut Cursor, dialect: &Dialect) -> Result<DeclaredKind
         "inet4" => Kind::Inet4,
         "inet6" => Kind::Inet6,
         "geomcollection" => Kind::Geometry("geometrycollection".into()),
-        _ if GEOMETRIES.split(' ').any(|known| known == name) => Kind::Geometry(name.clone()),
+        _ if GEOMETRIES.contains(&name.as_str()) => Kind::Geometry(name.clone()),
         _ => return Err("a column has a type that wakeline does not know"),
     };
     if !kind.is_possible() {

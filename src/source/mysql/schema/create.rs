@@ -69,9 +69,8 @@ impl Definition {
         let elements = cursor.bracketed().ok_or("it lists no columns")?;
         if is_filled_by_query(cursor) {
             return Err("it takes columns from a query");
-        } else if dialect.is_mariadb && dialect.sql_mode & Dialect::FOREIGN_TYPES != 0 {
-            return Err("its `sql_mode` gives types other meanings");
         }
+        dialect.require_usual_types()?;
         let options = cursor.until("PARTITION BY");
         let charset = charset_option(options)?.flatten().or(inherited.map(str::to_owned));
         let nature = match () {

@@ -9,6 +9,17 @@ use super::{Cursor, Dialect, tokens};
 
 /// The character set of bytes.
 pub const BINARY: &str = "binary";
+/// In the order that a table map numbers them.
+pub const GEOMETRIES: [&str; 8] = [
+    "geometry",
+    "point",
+    "linestring",
+    "polygon",
+    "multipoint",
+    "multilinestring",
+    "multipolygon",
+    "geometrycollection",
+];
 pub(super) const IMPOSSIBLE_SIZE: &str = "a type's size is out of range";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -17,7 +17,7 @@ use wakeline_actors::model::{Column, ColumnDefault, Table, TableKind, TableName}
 
 pub use alter::{Alteration, alter};
 pub use column::charset_of;
-pub use kind::{BINARY, Kind, Labels, character_width, widens};
+pub use kind::{BINARY, GEOMETRIES, Kind, Labels, character_width, widens};
 pub use tokens::{Cursor, Dialect, Token, Unreadable, tokens};
 
 const PRIMARY: &str = "PRIMARY";

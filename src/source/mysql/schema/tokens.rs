@@ -20,8 +20,15 @@ impl Dialect {
     pub const REAL_AS_FLOAT: u64 = 1;
     const ANSI_QUOTES: u64 = 1 << 2;
     /// MariaDB's ORACLE and MAXDB, in which type names mean other types.
-    pub const FOREIGN_TYPES: u64 = 1 << 9 | 1 << 12;
+    const FOREIGN_TYPES: u64 = 1 << 9 | 1 << 12;
     const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
+
+    pub fn require_usual_types(&self) -> Result<(), Unreadable> {
+        if self.is_mariadb && self.sql_mode & Self::FOREIGN_TYPES != 0 {
+            return Err("its `sql_mode` gives types other meanings");
+        }
+        Ok(())
+    }
 
     pub fn fold(&self, name: &str) -> String {
         if self.folds_names { name.to_lowercase() } else { name.to_owned() }

@@ -22,7 +22,7 @@ use super::shapes::Mapping;
 use super::xa::Replay;
 use crate::source::mysql::binlog::event::Opening;
 use crate::source::mysql::binlog::{Event, File, kind};
-use crate::source::mysql::mark::{Mark, offset_of};
+use crate::source::mysql::mark::{FIRST_OFFSET, Mark, offset_of};
 use crate::source::mysql::session::Shared;
 use crate::source::mysql::wire::Garbled;
 
@@ -173,7 +173,7 @@ impl Interpreter {
             opening if kind::OPENINGS.contains(&opening) => return Err(Stop::Garbled),
             // The new file is known only from its first event on.
             kind::ROTATE => {}
-            kind::HEARTBEAT if offset_of(event.end) <= 4 => {}
+            kind::HEARTBEAT if offset_of(event.end) <= FIRST_OFFSET => {}
             harmless
                 if harmless == kind::FORMAT_DESCRIPTION
                     || kind::HARMLESS.contains(&harmless)

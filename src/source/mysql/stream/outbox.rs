@@ -49,7 +49,7 @@ impl Outbox {
         self.bookmark(mark);
     }
 
-    pub fn bookmark(&mut self, mark: &Mark) {
+    fn bookmark(&mut self, mark: &Mark) {
         if self.has_moved(mark) {
             self.bookmarked = mark.position;
             self.items.push(LogItem::Bookmark { position: mark.position, text: to_json(mark).into() });

@@ -14,7 +14,7 @@ use crate::source::mysql::session::Shared;
 use crate::source::mysql::wire::{Connection, Error, Pooled, code};
 
 const POLL: Duration = Duration::from_millis(10);
-pub const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
+const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 
 /// A transaction's id is its position.
 pub struct Before(pub u64);

@@ -66,7 +66,7 @@ fn literal(column: &Column, cell: &str) -> String {
 async fn definition(shared: &Shared, table: &TableName) -> Result<Option<Definition>, Fault> {
     match describe(&mut *shared.pool.get().await?, &shared.server, table).await? {
         Described::Table(mut definition) => {
-            shared.captured.lock().get(table).cloned().flatten().inspect(|logged| definition.remember(logged));
+            shared.definition(table).inspect(|logged| definition.remember(logged));
             Ok(Some(definition))
         }
         other => {
@@ -87,14 +87,7 @@ impl Tables for Reads {
     }
 
     async fn describe(&self, table: &TableName) -> Result<Option<Arc<Table>>, Fault> {
-        Ok(self
-            .shared
-            .captured
-            .lock()
-            .get(table)
-            .cloned()
-            .flatten()
-            .map(|definition| Arc::new(definition.table(table))))
+        Ok(self.shared.definition(table).map(|definition| Arc::new(definition.table(table))))
     }
 
     async fn seam(&self) -> Result<Arc<Seam>, Fault> {

@@ -22,7 +22,7 @@ use crate::source::mysql::schema::describe::{Described, describe};
 use crate::source::mysql::schema::{Definition, Dialect, Kind, tokens};
 use crate::source::mysql::session::Shared;
 use crate::source::mysql::values::Decoder;
-use crate::source::mysql::wire::{Connection, Error, code, quote_name, quote_table, quote_text};
+use crate::source::mysql::wire::{Connection, Error, code, is_table, quote_name, quote_table};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
 /// The table has changed, or is about to.
@@ -143,8 +143,7 @@ async fn check_filter(connection: &mut Connection, filter: &str, query: &str) ->
 }
 
 async fn lay_out(connection: &mut Connection, table: &Table, key: &Key) -> Result<Layout, Error> {
-    let this =
-        format!("table_schema = {} AND table_name = {}", quote_text(&table.name.schema), quote_text(&table.name.name));
+    let this = is_table(&table.name);
     let sizes = connection
         .rows(&format!("SELECT table_rows, avg_row_length FROM information_schema.tables WHERE {this}"))
         .await?;

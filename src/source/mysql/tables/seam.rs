@@ -12,7 +12,7 @@ use wakeline_actors::source::Seam;
 
 use super::floor::{begin_on_mariadb, begin_view};
 use crate::source::mysql::session::Shared;
-use crate::source::mysql::wire::{Pooled, code, quote_table, quote_text};
+use crate::source::mysql::wire::{Pooled, code, is_table, quote_table};
 
 /// No other session can join it, so its tables are read one after another.
 pub struct View {
@@ -31,9 +31,8 @@ pub async fn take(shared: &Shared, tables: &[TableName]) -> Result<Arc<Seam>, Fa
     for table in tables {
         let sql = format!(
             "SELECT 1 FROM information_schema.tables JOIN information_schema.engines USING (engine)
-             WHERE table_schema = {} AND table_name = {} AND transactions = 'NO'",
-            quote_text(&table.schema),
-            quote_text(&table.name)
+             WHERE {} AND transactions = 'NO'",
+            is_table(table)
         );
         if !connection.rows(&sql).await?.is_empty() {
             return Err(Fault::definite(format!(

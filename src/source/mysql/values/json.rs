@@ -87,6 +87,7 @@ fn counted<'a>(fields: &mut Fields<'a>) -> Result<&'a [u8], Garbled> {
     Err(Garbled)
 }
 
+/// The server's `\u` escapes are in lower case, and those of `format::json` are not.
 pub fn write_string(out: &mut Vec<u8>, text: &[u8]) {
     out.push(b'"');
     for run in text.split_inclusive(|&byte| byte < b' ' || byte == b'"' || byte == b'\\') {

@@ -1,16 +1,14 @@
 //! From a host to a session whose output does not depend on anyone's settings.
 
-use std::time::Duration;
-
 use openssl::rsa::{Padding, Rsa};
 use openssl::sha::{sha1, sha256};
-use socket2::{SockRef, TcpKeepalive};
 use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::UnixStream;
 use wakeline_actors::Fault;
 
 use super::{Connection, Error, Fields, Host, Packets, Url, code};
-use crate::source::tls::{Socket, SslMode};
+use crate::source::socket::{Socket, connect_tcp};
+use crate::source::tls::SslMode;
 
 const SSL: u32 = 1 << 11;
 /// Long passwords and flags, protocol 4.1, transactions, secure login, plugins, and a packed length on their data.
@@ -70,10 +68,7 @@ async fn log_in(url: &Url, host: &Host, password: &[u8]) -> Result<Connection, E
             (Box::new(socket), challenge, false)
         }
         Host::Tcp(name, port) => {
-            let mut tcp = TcpStream::connect((name.as_str(), *port)).await?;
-            tcp.set_nodelay(true)?;
-            let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(30));
-            SockRef::from(&tcp).set_tcp_keepalive(&keepalive.with_interval(Duration::from_secs(10)))?;
+            let mut tcp = connect_tcp(name, *port).await?;
             let ((challenge, offers_tls), tls) = (greeting(&mut tcp).await?, &url.tls);
             if offers_tls && tls.mode >= SslMode::Prefer {
                 tcp.write_all(&[&[32, 0, 0, 1], &opening(true)[..]].concat()).await?;

@@ -18,7 +18,7 @@ pub use packets::{Fields, Garbled, MAX_PACKET_BYTES, Packets};
 pub use pool::{Pool, Pooled};
 pub use url::{Host, Url};
 
-use crate::source::tls::Socket;
+use crate::source::socket::Socket;
 
 /// Of a short query. Snapshots wait for as long as the connection lives.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(25);
@@ -110,6 +110,11 @@ pub fn quote_table(table: &TableName) -> String {
     format!("{}.{}", quote_name(&table.schema), quote_name(&table.name))
 }
 
+/// The condition that finds a table's rows in `information_schema`.
+pub fn is_table(table: &TableName) -> String {
+    format!("table_schema = {} AND table_name = {}", quote_text(&table.schema), quote_text(&table.name))
+}
+
 /// Right because `sql_mode` is pinned.
 pub fn quote_text(text: &str) -> String {
     format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
@@ -144,7 +149,7 @@ impl Row {
 pub struct Connection {
     socket: Box<dyn Socket>,
     packets: Packets,
-    /// No answer is under way, and no transaction or lock is left open.
+    /// No answer is under way.
     is_idle: bool,
     /// Set by whoever starts a transaction or takes a lock.
     pub holds_something: bool,

@@ -107,6 +107,11 @@ impl Url {
             tls: Tls::parse(&pairs, base, &SSL_MODES, usual_mode)?,
         })
     }
+
+    /// For the commands that have no config to give a password.
+    pub fn or_password_from_env(self) -> Self {
+        Self { password: self.password.or(std::env::var("MYSQL_PWD").ok()), ..self }
+    }
 }
 
 #[cfg(test)]

@@ -108,7 +108,11 @@ impl Description {
     /// As it is now. `None` if it is gone.
     pub async fn table(connection: &mut Connection, oid: u32, publication: &str) -> Result<Option<Arc<Table>>, Fault> {
         let Some(catalog) = Self::load(connection, oid, publication).await? else { return Ok(None) };
-        catalog.relation().to_table(connection, Some(&catalog), &[], &HashMap::new()).await.map(Some)
+        catalog.to_table(connection).await.map(Some)
+    }
+
+    pub async fn to_table(&self, connection: &mut Connection) -> Result<Arc<Table>, Fault> {
+        self.relation().to_table(connection, Some(self), &[], &HashMap::new()).await
     }
 
     pub fn table_name(&self) -> TableName {

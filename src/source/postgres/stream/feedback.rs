@@ -1,6 +1,6 @@
 //! What we tell the server.
 //!
-//! A status goes out every second whether or not we are reading, since the server's own request for one is queued
+//! A status goes out twice a second whether or not we are reading, since the server's own request for one is queued
 //! behind data. It carries a flush position only when that has advanced: a stopping server waits for as long as a
 //! flush position trails its log, but without one it is content with what we have merely received.
 

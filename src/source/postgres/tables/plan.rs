@@ -5,7 +5,6 @@
 //! each chunk checks, once it holds its lock, that the file and the columns are still those that were planned. That also
 //! catches the rewrites after which an older snapshot would find the table empty.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -67,7 +66,7 @@ impl TablePlan {
             // The next survey finds it dropped or renamed.
             return Err(Fault::transient("the table has just been dropped or renamed"));
         };
-        let table = catalog.relation().to_table(&mut connection, Some(&catalog), &[], &HashMap::new()).await?;
+        let table = catalog.to_table(&mut connection).await?;
         let columns = table.columns.iter().map(|column| quote_name(&column.name)).collect::<Vec<_>>().join(", ");
         let row_filter = catalog.row_filter(&mut connection, publication).await?;
         let mut select = format!("SELECT {columns} FROM {} WHERE ({row_filter})", catalog.sql_source());

@@ -126,6 +126,11 @@ impl ConnInfo {
         })
     }
 
+    /// For the commands that have no config to give a password.
+    pub fn or_password_from_env(self) -> Self {
+        Self { password: self.password.or(std::env::var("PGPASSWORD").ok()), ..self }
+    }
+
     /// The same connection as a URL that is safe to write down. `text` must have been accepted by [`Self::parse`].
     pub fn without_secrets(text: &str) -> String {
         let mut pairs = pairs(text).unwrap_or_default();

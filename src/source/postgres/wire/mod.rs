@@ -26,8 +26,7 @@ pub use postgres_protocol::escape::escape_identifier as quote_name;
 pub use provider::Provider;
 pub use startup::Mode;
 
-pub use crate::source::tls::Socket;
-use crate::source::tls::SslMode;
+pub use crate::source::socket::Socket;
 
 /// Longer than the server's own `statement_timeout`, so this one means that the server is gone.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(25);

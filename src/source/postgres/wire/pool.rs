@@ -23,7 +23,7 @@ pub struct Pool {
 
 impl Pool {
     pub async fn open(info: &ConnInfo) -> Result<Arc<Self>, Fault> {
-        let (mut connection, host) = Connection::to_any(info, Mode::Sql).await?;
+        let (mut connection, host) = Connection::to_any(info).await?;
         let provider = Provider::of(&mut connection).await?;
         let short_queries = Arc::new(Semaphore::new(SHORT_QUERIES_AT_ONCE));
         let version = connection.version;

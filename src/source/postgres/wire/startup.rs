@@ -1,17 +1,17 @@
 //! From a list of hosts to an authenticated session whose output does not depend on anyone's settings.
 
-use std::time::Duration;
-
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
-use socket2::{SockRef, TcpKeepalive};
+use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::UnixStream;
 use wakeline_actors::Fault;
 
 use super::auth::authenticate;
 use super::conninfo::Target;
-use super::{ConnInfo, Connection, Error, Fields, Host, Provider, Socket, SslMode, code, quote_name, tls};
+use super::{ConnInfo, Connection, Error, Fields, Host, Provider, Socket, code, quote_name, tls};
+use crate::source::socket::connect_tcp;
+use crate::source::tls::SslMode;
 
 /// Sent with the start-up message, which outranks the server's, the database's and the role's settings.
 const PINNED: [(&str, &str); 20] = [
@@ -47,11 +47,11 @@ pub enum Mode {
 
 impl Connection {
     /// Connects to the first host that is what `target_session_attrs` asks for.
-    pub async fn to_any(info: &ConnInfo, mode: Mode) -> Result<(Self, Host), Fault> {
+    pub async fn to_any(info: &ConnInfo) -> Result<(Self, Host), Fault> {
         let (mut faults, mut fallback) = (Vec::new(), None);
         for host in &info.hosts {
             // A login that fails cannot tell who runs the server.
-            match Self::to(info, host, mode, Provider::SelfHosted).await {
+            match Self::to(info, host, Mode::Sql, Provider::SelfHosted).await {
                 Ok(connection) => match (info.target, connection.is_standby) {
                     (Target::PreferStandby, false) => fallback = fallback.or(Some((connection, host.clone()))),
                     (Target::Primary, true) => {
@@ -187,12 +187,8 @@ async fn open_socket(info: &ConnInfo, host: &Host, wants_tls: bool) -> Result<Op
     if host.is_unix_socket() {
         return Ok((Box::new(UnixStream::connect(format!("{}/.s.PGSQL.{}", host.name, host.port)).await?), None, None));
     }
-    let mut tcp = TcpStream::connect((host.address.as_deref().unwrap_or(&host.name), host.port)).await?;
-    tcp.set_nodelay(true)?;
+    let mut tcp = connect_tcp(host.address.as_deref().unwrap_or(&host.name), host.port).await?;
     let handle = SockRef::from(&tcp).try_clone()?;
-    handle.set_tcp_keepalive(
-        &TcpKeepalive::new().with_time(Duration::from_secs(30)).with_interval(Duration::from_secs(10)),
-    )?;
     if wants_tls {
         let mut request = BytesMut::new();
         frontend::ssl_request(&mut request);
