@@ -8,6 +8,7 @@ mod logged;
 mod selected;
 mod temporal;
 
+use std::io::Write;
 use std::sync::Arc;
 
 pub use charset::Charset;
@@ -145,7 +146,7 @@ fn write_identifier(out: &mut Vec<u8>, kind: &Kind, bytes: &[u8]) -> Result<(), 
     let mut whole = [0; 16];
     whole[..if *kind == Kind::Inet4 { 4 } else { 16 }].get_mut(..bytes.len()).ok_or(Garbled)?.copy_from_slice(bytes);
     match kind {
-        Kind::Inet6 => out.extend_from_slice(std::net::Ipv6Addr::from(whole).to_string().as_bytes()),
+        Kind::Inet6 => write!(out, "{}", std::net::Ipv6Addr::from(whole)).map_err(|_| Garbled)?,
         Kind::Inet4 => (0..4).for_each(|index| {
             out.extend((index > 0).then_some(b'.'));
             write_integer(out, whole[index]);

@@ -27,7 +27,8 @@ impl Decoder {
         match self.kind {
             // MariaDB's YEAR(2), of which the binlog has all four digits.
             Kind::Year if text.len() == 2 => {
-                out.extend([if text[0] < b'7' { &b"20"[..] } else { b"19" }, text].concat())
+                out.extend_from_slice(if text[0] < b'7' { b"20" } else { b"19" });
+                out.extend_from_slice(text);
             }
             Kind::Integer { .. } | Kind::Decimal { .. } | Kind::Year => out.extend_from_slice(without_zerofill(text)),
             Kind::Char(_) | Kind::VarChar(_) | Kind::Text(_) => self.write_string(out, text)?,
