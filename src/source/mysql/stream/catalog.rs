@@ -14,6 +14,7 @@ use crate::source::mysql::obstacles;
 use crate::source::mysql::schema::Nature;
 use crate::source::mysql::schema::describe::{Described, Listing};
 use crate::source::mysql::schema::history::History;
+use crate::source::mysql::schema::statement::Ddl;
 use crate::source::mysql::session::Shared;
 
 const FEW_TABLES: usize = 200;
@@ -57,6 +58,16 @@ impl Catalog {
 
     pub fn forget_failure(&mut self, table: &TableName) {
         self.looked_up.remove(table);
+    }
+
+    /// A refused table is not in the history, so nothing else notices that its name is free.
+    pub fn forget_refusals(&mut self, ddl: &Ddl) {
+        self.refused.retain(|table, _| match ddl {
+            Ddl::Drop(tables) => !tables.contains(table),
+            Ddl::Rename(pairs) => pairs.iter().all(|(from, _)| from != table),
+            Ddl::DropDatabase(name) => table.schema != *name,
+            _ => true,
+        });
     }
 
     /// Takes each description as the table's definition at `position`, unless the log ahead says otherwise.
@@ -134,6 +145,7 @@ impl Catalog {
             }
         }
         self.surveyed = Instant::now();
+        self.reported.retain(|_, until| position < *until);
         tables.sort_by_key(|(since, _)| *since);
         let found =
             Survey { tables: tables.into_iter().map(|(_, table)| table).collect(), refused, ..Survey::default() };

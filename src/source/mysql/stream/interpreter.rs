@@ -96,6 +96,10 @@ impl Interpreter {
         {
             self.catalog.history.forget_before(milestone);
             self.waiting.forget_before(milestone);
+            if self.milestones.is_empty() && self.is_between_transactions() {
+                // Every sink has passed the last DDL, so the engine will not ask about a table that is gone.
+                self.shared.memory.statements.lock().retain(|table, _| self.catalog.history.get(table).is_some());
+            }
         }
         self.catalog.history.edits.save().await?;
         self.waiting.save().await?;

@@ -85,3 +85,30 @@ impl Interpreter {
         (batches, has_gap)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use wakeline_actors::model::TableName;
+
+    use super::*;
+    use crate::source::mysql::fuzzing::events::statement;
+
+    #[test]
+    fn a_table_is_refused_only_until_it_is_gone() {
+        for (ddl, refused) in
+            [("ALTER TABLE t ADD b int", 1), ("DROP TABLE t", 0), ("RENAME TABLE t TO u", 0), ("DROP DATABASE shop", 0)]
+        {
+            let mut interpreter = Interpreter::offline(false);
+            let denied = vec![(TableName::new("shop", "t"), Described::Denied)];
+            interpreter.learn(Answer::Definitions(denied, Default::default()));
+            let (bytes, start) = (statement(ddl), interpreter.mark.position);
+            let event = Event { start, end: start + bytes.len() as u64, ..Event::parse(&bytes).unwrap() };
+            assert!(interpreter.interpret_offline(&event), "{ddl}");
+            let told = interpreter.outbox.items.iter().rev().find_map(|item| match item {
+                LogItem::Survey { survey, .. } => Some(survey.refused.len()),
+                _ => None,
+            });
+            assert_eq!(told, Some(refused), "{ddl}");
+        }
+    }
+}

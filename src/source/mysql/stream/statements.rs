@@ -87,6 +87,7 @@ impl Interpreter {
         let occasion = Occasion { dialect, text, server_charset, follows, since: end, identity: self.mark.serial };
         let (effects, subjects) = (self.catalog.history.apply(ddl, &occasion), ddl.subjects(dialect));
         subjects.iter().for_each(|table| self.catalog.forget_failure(table));
+        self.catalog.forget_refusals(ddl);
         self.mappings.retain(|_, mapping| !subjects.contains(&mapping.name));
         self.indirections = None;
 
