@@ -25,7 +25,7 @@ use wakeline_actors::format::{Placement, Record, Records, Undeliverable};
 use wakeline_actors::sink::{Connection, ConsumerLag, ExactlyOnce, Outlet, Receipt, Sink, Transactions};
 
 pub use producer::{Context, ContextWith};
-pub use reader::Reader;
+pub use reader::{Reader, simple};
 pub use settings::{Settings, refuse_property};
 pub use tokens::Tokens;
 pub use transactions::Transactional;
