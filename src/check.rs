@@ -11,6 +11,11 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// All that is found by a check that could not go on.
+    pub fn failed(fault: Fault) -> Vec<Self> {
+        vec![Severity::Error.finding(fault.message)]
+    }
+
     pub fn usable(place: impl std::fmt::Display, outcome: Result<(), Fault>) -> Self {
         match outcome {
             Ok(()) => Severity::Ok.finding(format!("{place} can be used")),

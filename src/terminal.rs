@@ -10,7 +10,7 @@ static FOOTER: Mutex<Vec<String>> = Mutex::new(Vec::new());
 const MAX_FOOTER_LINES: usize = 12;
 
 /// Escapes control characters, but for line breaks.
-pub fn printable(text: &str) -> String {
+fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
         if character.is_control() && character != '\n' {
@@ -20,6 +20,10 @@ pub fn printable(text: &str) -> String {
         }
     }
     safe
+}
+
+pub fn one_line(text: &str) -> String {
+    printable(text).replace('\n', " ")
 }
 
 /// Indents the later lines, so that none can pass for an entry of its own.
@@ -35,7 +39,7 @@ pub fn say(text: &str) {
 
 /// Call it only if stderr is a terminal.
 pub fn set_footer(lines: &[String]) {
-    let lines: Vec<_> = lines.iter().take(MAX_FOOTER_LINES).map(|line| printable(line).replace('\n', " ")).collect();
+    let lines: Vec<_> = lines.iter().take(MAX_FOOTER_LINES).map(|line| one_line(line)).collect();
     let mut footer = FOOTER.lock();
     redraw(&footer, "", &lines);
     *footer = lines;

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json, Path, Payload};
-use wakeline_actors::model::TableName;
 use wakeline_actors::{GapPolicy, Release, SourceHandle, Version};
 
 use super::views::{Message, Reloaded};
-use super::{Answer, ApiError, find_source, list, parse, requests};
+use super::{Answer, ApiError, find_source, parse, requests};
 use crate::service::Service;
+use crate::wording::{list, list_held};
 
 pub(super) fn done(source: &SourceHandle, message: String) -> Answer<Message> {
     tracing::info!(source = source.name(), "admin: {message}");
@@ -87,7 +87,7 @@ pub(super) async fn retry(service: Data<Service>, name: Path<String>, body: Payl
         source.release(table.as_deref(), sink.as_deref(), Release { accept_partitions, ..Release::default() })?;
     done(
         &source,
-        if released.is_empty() { "no table is held".into() } else { format!("retrying {}", list_held(released)) },
+        if released.is_empty() { "no table is held".into() } else { format!("retrying {}", list_held(&released)) },
     )
 }
 
@@ -95,7 +95,7 @@ pub(super) async fn skip(service: Data<Service>, name: Path<String>, body: Paylo
     let (source, requests::Skip { table, sink, all }) = (find_source(&service, &name)?, parse(body).await?);
     let (skip, what) = if all { (u64::MAX, "each event held for this cause") } else { (1, "the first held event") };
     let released = source.release(Some(&table), sink.as_deref(), Release { skip, ..Release::default() })?;
-    done(&source, format!("skipping {what} of {}", list_held(released)))
+    done(&source, format!("skipping {what} of {}", list_held(&released)))
 }
 
 pub(super) async fn recover(service: Data<Service>, name: Path<String>, body: Payload) -> Answer<Message> {
@@ -121,8 +121,4 @@ pub(super) async fn dismiss(service: Data<Service>) -> Answer<Message> {
         if places.is_empty() { "nothing is left behind".into() } else { format!("no longer naming {places}") };
     tracing::info!("admin: {message}");
     Ok(Json(Message { message }))
-}
-
-fn list_held(held: Vec<(String, TableName)>) -> String {
-    list(held.into_iter().map(|(sink, table)| format!("{table} for sink {sink}")))
 }

@@ -23,6 +23,7 @@ use wakeline_actors::{Fault, Refusal, SourceHandle};
 
 use self::prometheus::Metrics;
 use crate::service::Service;
+use crate::wording::list;
 
 const MAX_BODY_BYTES: usize = 256 * 1024;
 
@@ -116,8 +117,4 @@ async fn parse<T: DeserializeOwned>(body: web::Payload) -> Result<T, ApiError> {
     serde_json::from_slice(if body.is_empty() { b"{}" } else { &body }).map_err(|error| {
         ApiError(StatusCode::BAD_REQUEST, format!("the body is not the JSON that this command takes: {error}"))
     })
-}
-
-fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }

@@ -11,8 +11,9 @@ use wakeline_actors::{OnIncompatible, Refusal, SourceHandle, Verdict, Version};
 use super::commands::done;
 use super::requests::{Migration, Scope};
 use super::views::Message;
-use super::{Answer, ApiError, list, parse};
+use super::{Answer, ApiError, parse};
 use crate::service::Service;
+use crate::wording::list;
 
 #[derive(Serialize, ToSchema)]
 pub struct Newest {

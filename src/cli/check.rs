@@ -19,10 +19,7 @@ pub async fn check(config: &Config, offline: bool) -> Result<(), Failure> {
         for source in &config.sources {
             let has_state = wakeline_actors::Store::knows(&config.state_dir, &source.name);
             let findings = source.upstream.check(source.initial_snapshot || source.fetch_unchanged, has_state).await;
-            errors += show(
-                &format!("source {}", source.name),
-                &findings.unwrap_or_else(|fault| vec![Severity::Error.finding(fault.message)]),
-            );
+            errors += show(&format!("source {}", source.name), &findings.unwrap_or_else(Finding::failed));
             if let Some(shapes) = &source.shapes
                 && let Ok(tables) = source.upstream.tables().await
             {
@@ -43,7 +40,7 @@ pub async fn check(config: &Config, offline: bool) -> Result<(), Failure> {
                 RegistryConfig::BuiltIn(settings) => builtin::check(settings.clone()).await,
                 RegistryConfig::External(settings) => external::check(settings).await,
             };
-            errors += show("registry", &findings.unwrap_or_else(|fault| vec![Severity::Error.finding(fault.message)]));
+            errors += show("registry", &findings.unwrap_or_else(Finding::failed));
         }
     }
     match errors {

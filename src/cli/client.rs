@@ -8,7 +8,6 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 use ureq::http::{Method, Request};
 
-use super::status::text;
 use super::{Failure, terminal};
 use crate::config::{AdminConfig, DEFAULT_ADMIN};
 
@@ -28,6 +27,15 @@ pub struct Client {
 /// As one segment of a path, or one value of a query.
 pub fn escape(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
+/// Of an answer's array. Anything else has none.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }
 
 impl Client {

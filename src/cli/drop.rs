@@ -5,11 +5,12 @@ use wakeline_actors::{Store, empty_copy};
 use super::{Failure, terminal};
 use crate::config::Config;
 use crate::service::claims::Claims;
+use crate::wording::list;
 
 pub async fn drop(config: &Config, name: &str, sink: Option<&str>, confirmed: bool) -> Result<(), Failure> {
     let source = config.source(name).ok_or_else(|| {
-        let names: Vec<_> = config.sources.iter().map(|source| &*source.name).collect();
-        Failure::Usage(format!("the config has no such source; it has {}", names.join(", ")))
+        let names = list(config.sources.iter().map(|source| &source.name));
+        Failure::Usage(format!("the config has no such source; it has {names}"))
     })?;
     // Opening it also proves that the service is not running.
     let store = config.state_dir.exists().then(|| Store::open(&config.state_dir, config.store)).transpose()?;

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use super::{Failure, terminal};
 use crate::source::starter::{Database, Setback, Starter, starter};
+use crate::wording::list;
 
 const STATE: &str = "state_dir = \"state\"\n\n";
 const SINK: &str = "\n[sinks.events]\ntype = \"stdout\"\n\
@@ -27,21 +28,16 @@ fn section(found: &Database) -> String {
     let variable = format!("{}_PASSWORD", name.to_uppercase().trim_start_matches(|first: char| first.is_ascii_digit()));
 
     let quote = |text: &str| toml::Value::from(crate::config::escape(text)).to_string();
-    let comment = |text: &str, indent: &str| format!("{indent}# {}\n", terminal::printable(text).replace('\n', " "));
     let mut config = format!("[sources.{name}]\nurl = {}\n", quote(&found.url));
     if found.has_password {
         let _ = writeln!(config, "password = \"${{{variable}}}\"");
         terminal::say(&format!("The password is not written down: set {variable} before `check` and `run`."));
     }
-    let _ = writeln!(
-        config,
-        "tables = [{}]",
-        found.schemas.iter().map(|schema| quote(&format!("{schema}.*"))).collect::<Vec<_>>().join(", ")
-    );
+    let _ = writeln!(config, "tables = [{}]", list(found.schemas.iter().map(|schema| quote(&format!("{schema}.*")))));
     if !found.unsafe_tables.is_empty() {
         config += "exclude_tables = [\n";
         for (table, reason) in &found.unsafe_tables {
-            let _ = writeln!(config, "{}    {},", comment(reason, "    "), quote(&table.to_string()));
+            let _ = writeln!(config, "    # {}\n    {},", terminal::one_line(reason), quote(&table.to_string()));
         }
         config += "]\n";
         terminal::say(&format!(

@@ -3,10 +3,10 @@
 use clap::{Args, Subcommand};
 use serde_json::Value;
 
-use super::client::{Client, escape};
-use super::status::{items, text};
+use super::client::{Client, escape, items, text};
 use super::{Failure, terminal};
 use crate::admin::requests::Migration;
+use crate::wording::list;
 
 #[derive(Args)]
 pub struct Schema {
@@ -113,7 +113,7 @@ fn version_lines(version: &Value) -> Vec<String> {
         let default = column["default"].as_str().map(|default| format!(" default {default}")).unwrap_or_default();
         format!("  {} {}{required}{default}", text(&column["name"]), text(&column["type"]))
     };
-    let key = items(&version["key"]).map(text).collect::<Vec<_>>().join(", ");
+    let key = list(items(&version["key"]).map(text));
     let accepted = if version["accepted"] == true { ", accepted" } else { "" };
     let heading = format!("{} since {}, key ({key}){accepted}", text(&version["id"]), text(&version["since"]));
     [heading].into_iter().chain(items(&version["columns"]).map(column)).collect()
@@ -123,7 +123,7 @@ fn verdict_lines(verdict: &Value) -> Vec<String> {
     let word = |judged: &Value| if judged["compatible"] == true { "compatible" } else { "incompatible" };
     let mut lines = vec![format!("{} (compatibility = \"{}\")", word(verdict), text(&verdict["compatibility"]))];
     lines.extend(items(&verdict["changes"]).map(|change| format!("  {:<13}{}", word(change), text(&change["text"]))));
-    let altered = items(&verdict["may_have_altered"]).map(text).collect::<Vec<_>>().join(", ");
+    let altered = list(items(&verdict["may_have_altered"]).map(text));
     if !altered.is_empty() {
         lines.push(format!(
             "Existing rows may get other values in {altered} with no events. `wakeline snapshot` sends them again."

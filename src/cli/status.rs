@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::client::Client;
+use super::client::{Client, items, text};
 use super::{Failure, terminal};
-use crate::wording::counted;
+use crate::wording::{counted, list};
 
 /// Of each kind of line, so that a source fits on a screen.
 const MAX_SHOWN: usize = 5;
@@ -57,16 +57,16 @@ impl Screen {
         self.0.push(format!("  {label:<11}{}", text.as_ref()));
     }
 
-    fn add_some(&mut self, label: &str, list: Vec<&Value>, add: fn(&mut Self, &Value)) {
-        list.iter().take(MAX_SHOWN).for_each(|item| add(self, item));
-        if list.len() > MAX_SHOWN {
-            self.add(label, format!("and {} more, which --json lists", list.len() - MAX_SHOWN));
+    fn add_some(&mut self, label: &str, all: Vec<&Value>, add: fn(&mut Self, &Value)) {
+        all.iter().take(MAX_SHOWN).for_each(|item| add(self, item));
+        if all.len() > MAX_SHOWN {
+            self.add(label, format!("and {} more, which --json lists", all.len() - MAX_SHOWN));
         }
     }
 
     fn cluster(&mut self, cluster: &Value) {
         self.0.push(format!("cluster {}: this is {}", text(&cluster["name"]), text(&cluster["node"])));
-        self.add("nodes", items(&cluster["nodes"]).map(text).collect::<Vec<_>>().join(", "));
+        self.add("nodes", list(items(&cluster["nodes"]).map(text)));
         for (source, owner) in cluster["owners"].as_object().into_iter().flatten() {
             self.add(
                 "source",
@@ -186,14 +186,6 @@ fn bottleneck(stage: &str, sink: &str) -> String {
         "consumers" => format!("the consumers of sink {sink}"),
         _ => format!("sink {sink}"),
     }
-}
-
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 fn number(value: &Value) -> f64 {

@@ -14,6 +14,7 @@ use crate::admin::requests::MAX_AWAIT_SECONDS;
 use crate::config::{Config, SinkConfig, SourceConfig};
 use crate::pattern::Pattern;
 use crate::verify::{self, Options, Report, Run, Verdict};
+use crate::wording::list;
 
 #[derive(Args)]
 pub struct Verify {
@@ -125,8 +126,8 @@ impl Verify {
         if chosen.is_empty() {
             let pair =
                 |source: &'a SourceConfig| source.sinks.iter().map(|sink| format!("{} of {}", sink.name, source.name));
-            let all: Vec<_> = config.sources.iter().flat_map(pair).collect();
-            return Err(Failure::Usage(format!("there is no such source or sink; the sinks are {}", all.join(", "))));
+            let all = list(config.sources.iter().flat_map(pair));
+            return Err(Failure::Usage(format!("there is no such source or sink; the sinks are {all}")));
         }
         Ok(chosen)
     }

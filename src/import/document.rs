@@ -4,7 +4,7 @@ use std::fmt;
 
 use toml::Value;
 
-use crate::terminal::printable;
+use crate::terminal::one_line;
 
 #[derive(Default)]
 pub struct Document(String);
@@ -35,5 +35,5 @@ impl fmt::Display for Document {
 }
 
 pub fn comment(text: &str) -> String {
-    format!("# {}\n", printable(text).replace('\n', " "))
+    format!("# {}\n", one_line(text))
 }

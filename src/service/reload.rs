@@ -15,6 +15,7 @@ use super::registry::Registry;
 use super::{Reloaded, Service, spec};
 use crate::config::{Changes, Config, SourceConfig};
 use crate::logging;
+use crate::wording::{list, list_held};
 
 impl Service {
     pub(super) async fn serve_reloads(
@@ -98,16 +99,13 @@ impl Service {
             }
             (Some(handle), Some(causes)) => {
                 let drained = handle.replace(spec(source, config, registry, &self.cluster), timeout).await;
-                let causes = causes.iter().cloned().collect::<Vec<_>>().join(", ");
-                (handle, format!("restarted {name}, because {causes}{}", caveat(drained)))
+                (handle, format!("restarted {name}, because {}{}", list(causes), caveat(drained)))
             }
             (Some(handle), None) => {
                 handle.retune(source.tuning(config));
                 if handle.phase() != Phase::Halted {
                     let released = handle.release(None, None, Release::default()).unwrap_or_default();
-                    let tables: Vec<_> =
-                        released.iter().map(|(sink, table)| format!("{table} for sink {sink}")).collect();
-                    return (!tables.is_empty()).then(|| format!("retrying {}", tables.join(", ")));
+                    return (!released.is_empty()).then(|| format!("retrying {}", list_held(&released)));
                 }
                 let _ = handle.restart(timeout).await;
                 (handle, format!("restarted {name}, which had halted"))

@@ -19,11 +19,12 @@ pub use self::formats::FormatConfig;
 use super::keys::sink::{self as keys, Delivery, Encoding, SinkKind};
 use super::parse::Mistake;
 use super::{SourceConfig, TOPIC_RULE, check_name, value};
-use crate::check::{Finding, Severity, TableKey};
+use crate::check::{Finding, TableKey};
 use crate::format::layout::Layout;
 use crate::format::topic::{self, Topics};
 use crate::shaping::Shaped;
 use crate::sink::{self, Downstream};
+use crate::wording::list;
 
 pub enum Destination {
     Kafka(sink::kafka::Settings),
@@ -63,8 +64,7 @@ impl SinkConfig {
     /// What `check` says of it, and of the source's tables in it.
     pub async fn check(&self, tables: &[TableKey]) -> Vec<Finding> {
         let downstream = self.destination.downstream();
-        let findings = downstream.check(tables).await;
-        let mut findings = findings.unwrap_or_else(|fault| vec![Severity::Error.finding(fault.message)]);
+        let mut findings = downstream.check(tables).await.unwrap_or_else(Finding::failed);
         findings.extend(self.format.check(tables.iter().filter(|table| downstream.takes(&table.name))));
         findings
     }
@@ -106,7 +106,7 @@ pub fn attach(
     sources: &mut [SourceConfig],
     base: &Path,
 ) -> Result<(), Mistake> {
-    let names = sources.iter().map(|source| &*source.name).collect::<Vec<_>>().join(", ");
+    let names = list(sources.iter().map(|source| &source.name));
     for (name, section) in sections {
         check_name(name)?;
         let index = match &section.source {
