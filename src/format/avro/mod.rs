@@ -1,7 +1,7 @@
 //! Avro in Confluent's wire format: what the Avro forms of both formats share.
 
 pub(super) mod binary;
-pub(super) mod names;
+pub(crate) mod names;
 mod resolution;
 pub(super) mod rows;
 pub(super) mod schema;

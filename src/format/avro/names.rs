@@ -29,6 +29,11 @@ fn is_escape(text: &[u8]) -> bool {
     digits.is_some_and(|digits| digits.iter().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f')))
 }
 
+/// What a name in a schema stands for, within that namespace.
+pub fn full_name(name: &str, namespace: &str) -> String {
+    if name.contains('.') || namespace.is_empty() { name.to_owned() } else { format!("{namespace}.{name}") }
+}
+
 /// `<prefix>.<schema>.<table>`. Only the prefix's own dots stay dots.
 pub fn namespace(prefix: &str, table: &TableName) -> String {
     let schema = Some(table.schema.as_str()).filter(|schema| !schema.is_empty());

@@ -6,6 +6,8 @@
 
 use serde_json::{Map, Value};
 
+use crate::format::avro::names::full_name;
+
 const PRIMITIVES: [&str; 8] = ["null", "boolean", "int", "long", "float", "double", "bytes", "string"];
 
 /// Equal for equivalent schemas. `None` if the text is not JSON.
@@ -47,10 +49,6 @@ fn normalize_object(object: &mut Map<String, Value>, enclosing: &str) {
             _ => {}
         }
     }
-}
-
-fn full_name(name: &str, namespace: &str) -> String {
-    if name.contains('.') || namespace.is_empty() { name.to_owned() } else { format!("{namespace}.{name}") }
 }
 
 #[cfg(test)]

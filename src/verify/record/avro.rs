@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::format::avro::names::full_name;
+
 /// As much of a schema as decides the bytes.
 #[derive(Clone)]
 pub enum Shape {
@@ -27,14 +29,11 @@ impl Shape {
     }
 
     fn of(schema: &Value, enclosing: &str, named: &mut HashMap<String, Shape>) -> Option<Self> {
-        let in_full = |name: &str, space: &str| match name.contains('.') || space.is_empty() {
-            true => name.to_owned(),
-            false => format!("{space}.{name}"),
-        };
         if let Value::Array(branches) = schema {
             return branches.iter().map(|it| Self::of(it, enclosing, named)).collect::<Option<_>>().map(Self::Union);
         }
-        let name = schema["name"].as_str().map(|name| in_full(name, schema["namespace"].as_str().unwrap_or(enclosing)));
+        let name =
+            schema["name"].as_str().map(|name| full_name(name, schema["namespace"].as_str().unwrap_or(enclosing)));
         let shape = match schema.as_str().or(schema["type"].as_str())? {
             "null" => Self::Null,
             "boolean" => Self::Boolean,
@@ -50,7 +49,7 @@ impl Shape {
                 let field = |it: &Value| Some((it["name"].as_str()?.to_owned(), Self::of(&it["type"], space, named)?));
                 Self::Record(schema["fields"].as_array()?.iter().map(field).collect::<Option<_>>()?)
             }
-            other => return named.get(&in_full(other, enclosing)).cloned(),
+            other => return named.get(&full_name(other, enclosing)).cloned(),
         };
         named.extend(name.map(|name| (name, shape.clone())));
         Some(shape)
