@@ -8,6 +8,7 @@ mod init;
 mod once;
 mod run;
 mod schema;
+mod signals;
 mod status;
 mod tail;
 mod verify;

@@ -4,10 +4,11 @@ use std::io::IsTerminal;
 use std::net::TcpListener;
 use std::time::Duration;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::SignalKind;
 use wakeline_actors::Store;
 use wakeline_actors::status::shell_word;
 
+use super::signals::{StopSignals, listen_for};
 use super::{Failure, once, terminal};
 use crate::admin::prometheus::Metrics;
 use crate::config::{Config, Destination};
@@ -20,7 +21,7 @@ pub async fn run(config: Config, options: Options) -> Result<(), Failure> {
             "--once cannot tell when a cluster is done. Stop its nodes, and take [cluster] out".into(),
         ));
     }
-    let mut stops = StopSignals::listen(None).map_err(Failure::Runtime)?;
+    let mut stops = StopSignals::listen().map_err(Failure::Runtime)?;
     let mut hangups = listen_for(SignalKind::hangup()).map_err(Failure::Runtime)?;
     logging::set(config.log_level, options.log_format.unwrap_or(config.log_format));
     logging::otlp::set(config.otlp.as_ref());
@@ -90,26 +91,5 @@ fn remind_of_slots(service: &Service) {
         } else {
             tracing::info!(source, "{text}")
         }
-    }
-}
-
-fn listen_for(kind: SignalKind) -> Result<Signal, String> {
-    signal(kind).map_err(|error| format!("cannot listen for signals: {error}"))
-}
-
-pub struct StopSignals(Vec<Signal>);
-
-impl StopSignals {
-    pub(super) fn listen(also: Option<SignalKind>) -> Result<Self, String> {
-        [SignalKind::terminate(), SignalKind::interrupt()]
-            .into_iter()
-            .chain(also)
-            .map(listen_for)
-            .collect::<Result<_, _>>()
-            .map(Self)
-    }
-
-    pub async fn next(&mut self) {
-        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     }
 }

@@ -9,7 +9,6 @@ mod watch;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::signal::unix::SignalKind;
 use wakeline_actors::format::{Encoder, Format};
 use wakeline_actors::model::{Operation, Table, TableKind};
 use wakeline_actors::{Engine, SinkSpec, SourceSpec, Store};
@@ -19,7 +18,7 @@ pub use self::flags::Flags;
 use self::fence::Fence;
 use self::scratch::Scratch;
 use self::watch::Watch;
-use super::run::StopSignals;
+use super::signals::StopSignals;
 use super::{Failure, terminal};
 use crate::check::Severity;
 use crate::config::{Config, SourceConfig};
@@ -86,7 +85,7 @@ async fn run(config: Arc<Config>, flags: &Flags, is_temporary: bool) -> Result<(
             }
         }
     }
-    let mut signals = stop_signals()?;
+    let mut signals = StopSignals::listen()?.and_hangup()?;
     let store = Store::open(&config.state_dir, config.store).map_err(|fault| fault.message)?;
 
     let (spec, fence) = spec(&config, flags);
@@ -157,13 +156,6 @@ async fn clean_up(source: &SourceConfig, has_streamed: bool) {
     } else if !matches!(removal, Ok(Ok(None))) && has_streamed {
         terminal::say("wakeline: could not remove its publication. The next `wakeline tail` on this database does");
     }
-}
-
-/// A closed terminal ends it as cleanly as Ctrl-C, unless it runs under `nohup`.
-fn stop_signals() -> Result<StopSignals, String> {
-    // SAFETY: ignoring a signal installs no code.
-    let heeds_hangup = unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) } != libc::SIG_IGN;
-    StopSignals::listen(heeds_hangup.then(SignalKind::hangup))
 }
 
 /// A format whose readers never see a key, so that a table's new key holds nothing.
