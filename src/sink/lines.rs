@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex, oneshot};
 use wakeline_actors::Fault;
 use wakeline_actors::format::Records;
 use wakeline_actors::sink::{Connection, ExactlyOnce, KeptChanges, KeptState, Outlet, Receipt, Sink, Transactions};
@@ -41,6 +41,8 @@ enum Order<T> {
 pub struct Lines<T> {
     orders: mpsc::Sender<Order<T>>,
     permit: Permit,
+    /// Held while a probe is in the queue, or probes would pile up behind a write that never ends.
+    probe_turn: Arc<Mutex<()>>,
     exactly_once: Option<(ExactlyOnce, AsTransactions<T>)>,
 }
 
@@ -50,11 +52,12 @@ impl<T: Target> Lines<T> {
     pub fn new(target: T) -> Self {
         let (orders, queue) = mpsc::channel();
         std::thread::spawn(move || serve(target, &queue));
-        Self { orders, permit: Permit::default(), exactly_once: None }
+        Self { orders, permit: Permit::default(), probe_turn: Arc::default(), exactly_once: None }
     }
 
     fn with(&self, permit: Permit) -> Self {
-        Self { orders: self.orders.clone(), permit, exactly_once: self.exactly_once.clone() }
+        let (orders, probe_turn) = (self.orders.clone(), self.probe_turn.clone());
+        Self { orders, permit, probe_turn, exactly_once: self.exactly_once.clone() }
     }
 
     /// Runs on the thread, after all that was sent so far.
@@ -128,8 +131,16 @@ impl<T: Target> Sink for Lines<T> {
 #[async_trait]
 impl<T: Target> Connection for Lines<T> {
     async fn probe(&self) -> Result<(), Fault> {
+        let prepare = async {
+            let turn = self.probe_turn.clone().lock_owned().await;
+            self.call(move |target| {
+                drop(turn);
+                target.prepare()
+            })
+            .await
+        };
         // A slow reader is not a fault. The Publisher reports it if it lasts.
-        tokio::time::timeout(Duration::from_secs(1), self.call(T::prepare)).await.unwrap_or(Ok(()))
+        tokio::time::timeout(Duration::from_secs(1), prepare).await.unwrap_or(Ok(()))
     }
 
     async fn open(&self, _topic: Option<&str>) -> Result<Box<dyn Outlet>, Fault> {
