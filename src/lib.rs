@@ -1,12 +1,14 @@
 //! Everything of wakeline that touches the outside. The engine is the `wakeline-actors` crate.
+//!
+//! A module is public only if a user, a test or a benchmark needs it, so the compiler finds dead code in the others.
 
-pub mod admin;
+mod admin;
 #[cfg(feature = "amp")]
 pub mod amp;
-pub mod check;
+mod check;
 pub mod cli;
-pub mod cluster;
-pub mod config;
+mod cluster;
+mod config;
 pub mod format;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
@@ -14,18 +16,18 @@ pub mod fuzzing;
 #[cfg(test)]
 mod generated;
 pub mod http;
-pub mod import;
+mod import;
 #[cfg(test)]
 mod layers;
-pub mod logging;
+mod logging;
 mod origin;
-pub mod pattern;
+mod pattern;
 pub mod registry;
-pub mod secret_command;
-pub mod service;
-pub mod shaping;
+mod secret_command;
+mod service;
+mod shaping;
 pub mod sink;
-pub mod source;
+mod source;
 mod terminal;
-pub mod verify;
+mod verify;
 mod wording;

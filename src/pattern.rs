@@ -41,7 +41,7 @@ impl Pattern {
     }
 
     /// Of two that match, the one that comes first by this decides: a name, and then the longer pattern.
-    pub fn precedence(&self) -> impl Ord + use<> {
+    fn precedence(&self) -> impl Ord + use<> {
         (self.text.contains(['*', '?', '/']), std::cmp::Reverse(self.text.len()))
     }
 }

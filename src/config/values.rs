@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use wakeline_actors::LagLimit;
 
-pub const REDACTED: &str = "<redacted>";
+const REDACTED: &str = "<redacted>";
 
 /// One of an enum's kebab-case names, in any letter case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]

@@ -1,4 +1,4 @@
-//! What holds for any cell text, in every JSON format.
+//! What holds for any cell text, in the JSON of the native and debezium formats.
 
 use std::collections::HashSet;
 

@@ -8,7 +8,7 @@ use wakeline_actors::model::TableName;
 
 use crate::pattern::whole_match;
 
-pub const MAX_LENGTH: usize = 249;
+const MAX_LENGTH: usize = 249;
 
 #[derive(Clone)]
 pub struct Topics {

@@ -28,7 +28,7 @@ use crate::sink::blocking;
 
 const ROUNDS: u32 = 10;
 /// How many keys are kept in memory, to be shown, read again or repaired.
-pub const KEYS_AT_ONCE: usize = 20_000;
+const KEYS_AT_ONCE: usize = 20_000;
 const KEYS_PER_QUERY: usize = 1000;
 
 pub struct Comparison {

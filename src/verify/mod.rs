@@ -69,7 +69,7 @@ pub struct Run {
 /// Opens a source's tables. The error says why none of them can be verified.
 pub async fn open(source: &SourceConfig) -> Result<Readable, String> {
     let readable = source.upstream.read_tables().await.map_err(|fault| fault.message)?;
-    readable.ok_or_else(|| format!("the source {} is an Amp stream, which has no tables to read", source.name))
+    readable.ok_or_else(|| format!("the source {} has no tables to read", source.name))
 }
 
 impl Run {

@@ -4,7 +4,7 @@
 /// Declares an enum of choices. The first is the default.
 macro_rules! choices {
     ($($name:ident { $default:ident $(, $other:ident)* })*) => {$(
-        #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize, clap::ValueEnum)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
         #[serde(rename_all = "kebab-case")]
         pub enum $name { #[default] $default $(, $other)* }
     )*};
