@@ -1,5 +1,7 @@
 //! What sources, sinks and the registry tell `wakeline check`, and what it tells them.
 
+use std::path::Path;
+
 use wakeline_actors::Fault;
 use wakeline_actors::model::{Table, TableName};
 
@@ -54,7 +56,8 @@ impl TableKey {
     }
 }
 
-/// Whether this process may create files in the folder.
-pub fn writable(folder: &std::path::Path) -> std::io::Result<()> {
+/// Whether this process may create files in the path, or else in the nearest folder above it that exists.
+pub fn writable(path: &Path) -> std::io::Result<()> {
+    let folder = path.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
     Ok(rustix::fs::access(folder.join("."), rustix::fs::Access::WRITE_OK)?)
 }

@@ -50,7 +50,7 @@ pub async fn check(config: &Config, offline: bool) -> Result<(), Failure> {
 }
 
 fn check_state(folder: &Path) -> Result<(), Fault> {
-    writable(folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder)).map_err(|error| {
+    writable(folder).map_err(|error| {
         Fault::definite(format!(
             "cannot write to {}: {error}. Point `state_dir` at a writable folder",
             folder.display()

@@ -111,6 +111,7 @@ impl Import {
         let given = self.properties.take_choice("database.ssl.mode", &modes.map(|(_, names)| names).concat());
         let mode = modes.iter().find(|(_, names)| given.is_some_and(|given| names.contains(&given))).map(|mode| mode.0);
         let mut query = Vec::from_iter(mode.map(|mode| format!("sslmode={mode}")));
+        let has_identity = self.properties.has("database.ssl.keystore");
         // Java's key stores cannot be read here.
         let mut convert = |parameter: &str, variable: &str, what: &str| {
             query
@@ -119,11 +120,8 @@ impl Import {
         if mode.is_some_and(|mode| mode.starts_with("verify")) {
             convert("sslrootcert", "DATABASE_CA_FILE", "the authority in Connect's trust store");
         }
-        if self.properties.has("database.ssl.keystore") {
-            let file = self
-                .properties
-                .variable("DATABASE_CERT_FILE", "the certificate and key of database.ssl.keystore, as a PEM file");
-            query.push(format!("sslcert={file}"));
+        if has_identity {
+            convert("sslcert", "DATABASE_CERT_FILE", "the certificate and key of database.ssl.keystore");
         }
         self.properties.ignore_under("database.ssl.", "Java's key stores are replaced by PEM files");
         query

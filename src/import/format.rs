@@ -94,7 +94,7 @@ impl Import {
                 .refuse("schema.registry.url", "both converters must name one and the same registry");
         };
         let first = url.split(',').next().unwrap_or(&url).trim();
-        let (scheme, place) = first.split_once("://").map_or(("", first), |(scheme, place)| (scheme, place));
+        let (scheme, place) = first.split_once("://").unwrap_or(("", first));
         let mut has_login = place.contains('@');
         let url = format!(
             "{scheme}{}{}",

@@ -4,7 +4,6 @@ use toml::{Table, Value};
 
 use super::Import;
 use super::format::{Converter, Converters};
-use super::properties::split_list;
 
 impl Import {
     pub(super) fn transforms(&mut self, converters: Converters) {
@@ -172,7 +171,7 @@ impl Import {
         tombstones.inspect(|&sends| self.sink.set("outbox.tombstone_if_empty", sends));
 
         let (placements, mut headers) = (key("table.fields.additional.placement"), Vec::new());
-        for placement in split_list(&self.properties.take_literal(&placements).unwrap_or_default()) {
+        for placement in self.properties.take_list(&placements) {
             match placement.split(':').map(str::trim).collect::<Vec<_>>()[..] {
                 [column, "header"] => headers.push(column.to_owned()),
                 [column, "header", name] => headers.push(format!("{column}:{name}")),

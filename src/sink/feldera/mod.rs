@@ -68,7 +68,8 @@ impl Downstream for Settings {
     }
 
     async fn check(&self, tables: &[TableKey]) -> Result<Vec<Finding>, Fault> {
-        check(self.clone(), tables.to_vec()).await
+        let (settings, tables) = (self.clone(), tables.to_vec());
+        blocking(move || check(settings, tables)).await
     }
 
     fn namer(&self, _topics: Topics) -> Namer {
@@ -81,27 +82,23 @@ impl Downstream for Settings {
     }
 }
 
-/// Sends nothing.
-async fn check(settings: Settings, mut tables: Vec<TableKey>) -> Result<Vec<Finding>, Fault> {
-    blocking(move || {
-        let pipeline = Pipeline::new(settings);
-        pipeline.open()?;
-        let (name, program) = (&pipeline.api.name, pipeline.program.lock().clone());
-        let mut findings = vec![match pipeline.api.is_running() {
-            Ok(()) => Severity::Ok.finding(format!("{name} can be used")),
-            Err(fault) => Severity::Warning.finding(fault.message),
-        }];
-        if !program.is_known() {
-            findings.push(
-                Severity::Warning.finding(format!("{name} does not show its tables, so their keys are not checked")),
-            );
-        }
-        tables.retain(|table| pipeline.settings.takes(&table.name));
-        let objection = |table: &TableKey| Some(format!("{}: {}", table.name, pipeline.vet(&program, table).err()?));
-        findings.extend(tables.iter().filter_map(objection).map(|text| Severity::Error.finding(text)));
-        Ok(findings)
-    })
-    .await
+/// Sends nothing, and blocks.
+fn check(settings: Settings, mut tables: Vec<TableKey>) -> Result<Vec<Finding>, Fault> {
+    let pipeline = Pipeline::new(settings);
+    pipeline.open()?;
+    let (name, program) = (&pipeline.api.name, pipeline.program.lock().clone());
+    let mut findings = vec![match pipeline.api.is_running() {
+        Ok(()) => Severity::Ok.finding(format!("{name} can be used")),
+        Err(fault) => Severity::Warning.finding(fault.message),
+    }];
+    if !program.is_known() {
+        findings
+            .push(Severity::Warning.finding(format!("{name} does not show its tables, so their keys are not checked")));
+    }
+    tables.retain(|table| pipeline.settings.takes(&table.name));
+    let objection = |table: &TableKey| Some(format!("{}: {}", table.name, pipeline.vet(&program, table).err()?));
+    findings.extend(tables.iter().filter_map(objection).map(|text| Severity::Error.finding(text)));
+    Ok(findings)
 }
 
 impl Pipeline {

@@ -35,12 +35,8 @@ pub fn sink(path: PathBuf, max_transaction_bytes: Option<usize>) -> impl Sink {
 
 /// Whether the file could be appended to. It is neither created nor changed.
 pub fn check(path: &Path) -> Result<(), Fault> {
-    let folder = path.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(Path::new("."));
-    let outcome = if path.exists() {
-        OpenOptions::new().append(true).open(path).map(drop)
-    } else {
-        crate::check::writable(folder)
-    };
+    let outcome =
+        if path.exists() { OpenOptions::new().append(true).open(path).map(drop) } else { crate::check::writable(path) };
     outcome.map_err(|error| fault(path, error))
 }
 
