@@ -171,3 +171,14 @@ fn what_looks_like_a_variable_is_read_as_connect_reads_it() {
         );
     }
 }
+
+#[test]
+fn a_router_that_adjusts_no_names_is_imported() {
+    let connector = postgres(json!({
+        "transforms": "m", "transforms.m.type": "io.debezium.transforms.ByLogicalTableRouter",
+        "transforms.m.topic.regex": "(.*)_shard.*", "transforms.m.topic.replacement": "$1",
+        "transforms.m.schema.name.adjustment.mode": "none",
+    }));
+    let text = text(Connector::from_json(&connector).unwrap());
+    assert!(text.contains("\nmerge = {") && !text.contains("schema_names"), "{text}");
+}

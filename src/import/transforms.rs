@@ -89,11 +89,8 @@ impl Import {
             merge.extend(value.map(|route| ("key_value".to_owned(), route.into())));
         }
         let names = self.properties.take_choice(&key("schema.name.adjustment.mode"), &["none", "avro", "avro_unicode"]);
-        merge.extend(
-            names
-                .or(self.is_legacy.then_some("avro"))
-                .map(|mode| ("schema_names".to_owned(), mode.replace('_', "-").into())),
-        );
+        let names = names.or(self.is_legacy.then_some("avro")).filter(|mode| *mode != "none");
+        merge.extend(names.map(|mode| ("schema_names".to_owned(), mode.replace('_', "-").into())));
         self.properties.ignore_under(&key("logical.table.cache.size"), "it is tuning");
         self.sink.set("merge", merge);
     }
