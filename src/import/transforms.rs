@@ -4,7 +4,6 @@ use toml::{Table, Value};
 
 use super::Import;
 use super::format::{Converter, Converters};
-use super::properties::split_list;
 
 impl Import {
     pub(super) fn transforms(&mut self, converters: Converters) {
@@ -90,11 +89,8 @@ impl Import {
             merge.extend(value.map(|route| ("key_value".to_owned(), route.into())));
         }
         let names = self.properties.take_choice(&key("schema.name.adjustment.mode"), &["none", "avro", "avro_unicode"]);
-        merge.extend(
-            names
-                .or(self.is_legacy.then_some("avro"))
-                .map(|mode| ("schema_names".to_owned(), mode.replace('_', "-").into())),
-        );
+        let names = names.or(self.is_legacy.then_some("avro")).filter(|mode| *mode != "none");
+        merge.extend(names.map(|mode| ("schema_names".to_owned(), mode.replace('_', "-").into())));
         self.properties.ignore_under(&key("logical.table.cache.size"), "it is tuning");
         self.sink.set("merge", merge);
     }
@@ -172,7 +168,7 @@ impl Import {
         tombstones.inspect(|&sends| self.sink.set("outbox.tombstone_if_empty", sends));
 
         let (placements, mut headers) = (key("table.fields.additional.placement"), Vec::new());
-        for placement in split_list(&self.properties.take_literal(&placements).unwrap_or_default()) {
+        for placement in self.properties.take_list(&placements) {
             match placement.split(':').map(str::trim).collect::<Vec<_>>()[..] {
                 [column, "header"] => headers.push(column.to_owned()),
                 [column, "header", name] => headers.push(format!("{column}:{name}")),
