@@ -1,8 +1,9 @@
 //! Topics, keys, partitions and security.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
-use wakeline_services::Kafka;
+use wakeline_services::{Kafka, Proxy, free_port};
 
 use crate::harness::*;
 
@@ -81,6 +82,38 @@ fn more_partitions_hold_the_table_until_accepted() {
     service.cli(&["retry", "db", "public.ev", "--accept-partitions"]).expect(0);
     service.catch_up(&db);
     assert_eq!(KAFKA.record_count(&db.topic("ev")), 10);
+}
+
+#[test]
+fn a_distant_broker_gets_batches_that_fit_its_limit_only_once_compressed() {
+    const LIMIT: usize = 100_000;
+    let port = free_port();
+    let link = Proxy::start(port);
+    link.delay(Duration::from_millis(40));
+    let kafka = Kafka::builder().routed(([127, 0, 0, 1], port).into(), ([127, 0, 0, 1], link.port()).into()).start();
+    // Stretches of rows that compress, and of rows that do not.
+    let db = Database::new(
+        "CREATE TABLE ev (id int PRIMARY KEY, note text);
+         INSERT INTO ev SELECT id, (SELECT string_agg(md5(CASE id / 500 % 4 WHEN 3 THEN random() ELSE n END::text), '')
+                                    FROM generate_series(1, 30) n) FROM generate_series(1, 4000) id",
+    );
+    let topic = db.topic("ev");
+    // The records of one batch then share their time.
+    kafka.create_topic(
+        &topic,
+        1,
+        &[("max.message.bytes", &LIMIT.to_string()), ("message.timestamp.type", "LogAppendTime")],
+    );
+    let sink = db.kafka_sink(&kafka, "").replace(kafka.brokers(), &format!("127.0.0.1:{}", link.port()));
+    let service = Service::start(&(db.source("") + &sink));
+    service.catch_up(&db);
+    assert!(!service.sandbox.log().contains("refused a record"), "{}", service.sandbox.log());
+    let records = Events::from_kafka(&kafka, &topic);
+    assert_eq!((records.len(), records.fold()), (4000, db.rows("ev")));
+
+    let mut batches = HashMap::new();
+    kafka.scan(&topic, |record| *batches.entry(record.timestamp_ms).or_insert(0) += record.value.unwrap().len());
+    assert!(batches.values().any(|&bytes| bytes > 2 * LIMIT), "{batches:?}");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod downstream;
 mod lag;
 mod murmur;
+mod packing;
 mod producer;
 mod reader;
 mod rounds;
@@ -13,8 +14,8 @@ mod transactions;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -40,6 +41,8 @@ const PING_TIMEOUT: Duration = Duration::from_secs(3);
 const OPENS_AT_ONCE: usize = 32;
 /// How long the admin client waits for more topics to open.
 const ADMIN_LINGER: Duration = Duration::from_secs(1);
+/// From this round trip on, it is the waiting that limits a partition's rate.
+const DISTANT: Duration = Duration::from_millis(4);
 /// A batch's header, and a compressor's frame.
 const BATCH_FRAMING_BYTES: usize = 96;
 
@@ -70,15 +73,25 @@ impl Sink for Kafka {
 
     fn connection(&self) -> Arc<dyn Connection> {
         let (settings, opens) = (self.0.clone(), Semaphore::new(OPENS_AT_ONCE));
-        let (producers, admin, lag, has_new_topic, state_outlet) = Default::default();
-        Arc::new(Cluster(Arc::new(Clients { settings, producers, admin, opens, lag, has_new_topic, state_outlet })))
+        let (producers, admin, lag, has_new_topic, state_outlet, is_distant) = Default::default();
+        Arc::new(Cluster(Arc::new(Clients {
+            settings,
+            producers,
+            admin,
+            opens,
+            lag,
+            has_new_topic,
+            state_outlet,
+            is_distant,
+        })))
     }
 }
 
 #[derive(Default)]
 struct Producers {
-    /// By batch size, and by topic for a topic that has one to itself. Normally there is just one.
-    by_use: HashMap<(usize, Option<String>), Arc<Producer>>,
+    /// By batch size, whether batches are packed, and by topic for a topic that has one to itself. Normally there is
+    /// just one.
+    by_use: HashMap<(usize, bool, Option<String>), Arc<Producer>>,
     /// Topics that have ended a producer. Each now gets its own, so that it cannot keep interrupting the others.
     isolated: HashSet<String>,
     /// Stands in for all others, and is not replaced when it fails.
@@ -95,6 +108,7 @@ struct Clients {
     lag: Mutex<lag::Watcher>,
     has_new_topic: AtomicBool,
     state_outlet: Mutex<Option<KafkaOutlet>>,
+    is_distant: OnceLock<bool>,
 }
 
 impl Drop for Clients {
@@ -112,7 +126,7 @@ fn is_closed() -> Fault {
 }
 
 impl Clients {
-    fn producer(&self, batch_bytes: usize, topic: Option<&str>) -> Result<Arc<Producer>, Fault> {
+    fn producer(&self, batch_bytes: usize, is_packed: bool, topic: Option<&str>) -> Result<Arc<Producer>, Fault> {
         let Producers { by_use, isolated, transactional, closed } = &mut *self.producers.lock();
         if *closed {
             return Err(is_closed());
@@ -123,13 +137,12 @@ impl Clients {
             failed.abandon();
             isolated.extend(failed.culprit());
         }
-        let purpose = (batch_bytes, topic.filter(|topic| isolated.contains(*topic)).map(str::to_owned));
+        let purpose = (batch_bytes, is_packed, topic.filter(|topic| isolated.contains(*topic)).map(str::to_owned));
         if !by_use.contains_key(&purpose) {
-            let producer = Producer::new(
-                self.settings.client_config().set("batch.size", batch_bytes.to_string()),
-                Context::new(&self.settings),
-            )?;
-            by_use.insert(purpose.clone(), producer);
+            let (mut config, factor) = (self.settings.client_config(), if is_packed { packing::FACTOR } else { 1 });
+            config.set("batch.size", (factor * batch_bytes).to_string());
+            config.set("batch.num.messages", (factor * rounds::ROUND_RECORDS).to_string());
+            by_use.insert(purpose.clone(), Producer::new(&config, Context::new(&self.settings))?);
         }
         Ok(by_use[&purpose].clone())
     }
@@ -149,7 +162,7 @@ impl Clients {
     }
 
     fn main_producer(&self) -> Result<Arc<Producer>, Fault> {
-        self.producer(self.settings.batch_bytes(topics::ASSUMED_LIMIT), None)
+        self.producer(self.settings.batch_bytes(topics::ASSUMED_LIMIT), false, None)
     }
 
     fn admin(&self) -> Result<Arc<Admin>, Fault> {
@@ -168,6 +181,19 @@ impl Clients {
             }
         });
         Ok(admin)
+    }
+
+    fn packs(&self, topic: &str, facts: &TopicFacts) -> Result<bool, Fault> {
+        // This also learns which topics have ended a producer.
+        let producer = self.main_producer()?;
+        let is_slow = |_| {
+            let began = Instant::now();
+            producer.ping(PING_TIMEOUT) && began.elapsed() > DISTANT
+        };
+        let may_pack = self.settings.allows_packing()
+            && facts.keeps_compression
+            && !self.producers.lock().isolated.contains(topic);
+        Ok(may_pack && *self.is_distant.get_or_init(|| (0..5).all(is_slow)))
     }
 
     fn probe(&self) -> Result<(), Fault> {
@@ -199,13 +225,14 @@ impl Clients {
         let admin = self.admin()?;
         let facts = topics::prepare(&self.settings, self.main_producer()?.client(), &admin, name)?;
         self.has_new_topic.store(true, Relaxed);
-        let batch_bytes = self.settings.batch_bytes(facts.limit);
-        let producer = self.producer(batch_bytes, Some(name))?;
-        let topic =
-            Topic::new(producer.clone(), name, facts.partitions, batch_bytes - BATCH_FRAMING_BYTES.min(batch_bytes))?;
+        let (batch_bytes, is_packed) = (self.settings.batch_bytes(facts.limit), self.packs(name, &facts)?);
+        let producer = self.producer(batch_bytes, is_packed, Some(name))?;
+        let record_bytes = batch_bytes.saturating_sub(BATCH_FRAMING_BYTES);
+        let topic = Topic::new(producer.clone(), name, facts.partitions, record_bytes, is_packed)?;
         // Or the producer would learn of the topic's leaders only at its next look round, up to a second later.
         let _ = producer.client().fetch_metadata(Some(name), PING_TIMEOUT);
-        Ok(KafkaOutlet { topic, name: name.to_owned(), facts, batch_bytes })
+        let round_bytes = if is_packed { packing::FACTOR * batch_bytes } else { batch_bytes };
+        Ok(KafkaOutlet { topic, name: name.to_owned(), facts, round_bytes })
     }
 }
 
@@ -253,7 +280,7 @@ struct KafkaOutlet {
     topic: Topic,
     name: String,
     facts: TopicFacts,
-    batch_bytes: usize,
+    round_bytes: usize,
 }
 
 impl Outlet for KafkaOutlet {
@@ -280,7 +307,7 @@ impl Outlet for KafkaOutlet {
 
     /// One round in flight and one ready, for each partition.
     fn appetite(&self) -> usize {
-        2 * self.batch_bytes * self.facts.partitions as usize
+        2 * self.round_bytes * self.facts.partitions as usize
     }
 
     fn send(&mut self, records: Records, receipt: Receipt) {

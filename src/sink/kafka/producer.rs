@@ -14,7 +14,7 @@ use rdkafka::client::{Client, ClientContext, OAuthToken};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryResult, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer};
-use rdkafka::{ClientConfig, Message};
+use rdkafka::{ClientConfig, Message, TopicPartitionList};
 use socket2::Socket;
 use wakeline_actors::Fault;
 
@@ -224,6 +224,21 @@ impl Producer {
                 return Err(transaction_fault(code, &text));
             }
         }
+    }
+
+    /// Sends nothing to the partition until `produce` has returned.
+    pub fn holding_back<T>(&self, topic: &str, partition: i32, produce: impl FnOnce() -> T) -> T {
+        let (client, mut partitions) = (self.client().native_ptr(), TopicPartitionList::new());
+        partitions.add_partition(topic, partition);
+        // SAFETY: the client and the list are alive.
+        unsafe { c::rd_kafka_pause_partitions(client, partitions.ptr()) };
+        let produced = produce();
+        // SAFETY: as above. Resuming does not wake the broker's thread, and a flush with no time to wait does only that.
+        unsafe {
+            c::rd_kafka_resume_partitions(client, partitions.ptr());
+            c::rd_kafka_flush(client, 0);
+        }
+        produced
     }
 
     /// Whether a broker answers. Blocks.

@@ -19,6 +19,7 @@ use wakeline_actors::Fault;
 use wakeline_actors::format::{Record, Records, Span};
 use wakeline_actors::sink::Receipt;
 
+use super::packing;
 use super::producer::{Context, Producer};
 
 /// librdkafka's `batch.num.messages`. A round of exactly this many leaves at once, without lingering.
@@ -86,10 +87,17 @@ pub unsafe fn reported(opaque: usize, partition: usize, failed: bool) {
     claim.settle(failed);
 }
 
+struct Waiting {
+    claim: Claim,
+    /// In its flight's records.
+    index: usize,
+    /// What it counts for against the batch's limit.
+    bytes: usize,
+}
+
 #[derive(Default)]
 struct Queue {
-    /// Each with its index in its flight's records.
-    waiting: VecDeque<(Claim, usize)>,
+    waiting: VecDeque<Waiting>,
     round_began: Option<Instant>,
     round_records: usize,
     round_bytes: usize,
@@ -104,6 +112,7 @@ struct Partition {
 struct Lanes {
     partitions: Vec<Partition>,
     batch_bytes: usize,
+    is_packed: bool,
     context: Arc<Context>,
     /// Weak, or records that can never be delivered would keep their producer alive.
     handle: Weak<Handle>,
@@ -113,17 +122,16 @@ impl Lanes {
     fn send_round(&self, partition: usize, queue: &mut Queue) {
         let in_flight = &self.partitions[partition].in_flight;
         let Some(handle) = self.handle.upgrade().filter(|handle| !handle.producer.has_failed()) else {
-            return queue.waiting.drain(..).for_each(|(claim, _)| claim.settle(true));
+            return queue.waiting.drain(..).for_each(|waiting| waiting.claim.settle(true));
         };
         if in_flight.load(Acquire) == 0 {
             (queue.round_began, queue.round_records, queue.round_bytes) = (Some(Instant::now()), 0, 0);
         } else if queue.round_began.is_none_or(|began| began.elapsed() > TOP_UP) {
             return;
         }
-        let mut count = 0;
-        for (claim, index) in queue.waiting.iter().take(ROUND_RECORDS - queue.round_records) {
-            let records = &claim.flight().records;
-            let bytes = queue.round_bytes + wire_bytes(records, &records.records[*index]);
+        let (mut count, most) = (0, if self.is_packed { packing::FACTOR * ROUND_RECORDS } else { ROUND_RECORDS });
+        for waiting in queue.waiting.iter().take(most - queue.round_records) {
+            let bytes = queue.round_bytes + waiting.bytes;
             if bytes > self.batch_bytes && queue.round_bytes > 0 {
                 break;
             }
@@ -131,14 +139,19 @@ impl Lanes {
         }
         queue.round_records += count;
         in_flight.fetch_add(count, AcqRel);
-        let (code, refused) = handle.produce(partition as i32, queue.waiting.drain(..count));
+        let mut produce = || handle.produce(partition as i32, queue.waiting.drain(..count));
+        // So many could take longer to hand over than a round lingers, and would leave in two batches.
+        let (code, refused) = match count > ROUND_RECORDS {
+            true => handle.producer.holding_back(&handle.name, partition as i32, produce),
+            false => produce(),
+        };
         if !refused.is_empty() {
             in_flight.fetch_sub(refused.len(), AcqRel);
             self.context.record_failure(code.into(), &handle.name);
             handle.producer.abandon();
             refused
                 .into_iter()
-                .chain(queue.waiting.drain(..).map(|(claim, _)| claim))
+                .chain(queue.waiting.drain(..).map(|waiting| waiting.claim))
                 .for_each(|claim| claim.settle(true));
         }
     }
@@ -150,12 +163,18 @@ pub struct Topic {
 }
 
 impl Topic {
-    pub fn new(producer: Arc<Producer>, name: &str, partitions: u32, batch_bytes: usize) -> Result<Self, Fault> {
+    pub fn new(
+        producer: Arc<Producer>,
+        name: &str,
+        partitions: u32,
+        batch_bytes: usize,
+        is_packed: bool,
+    ) -> Result<Self, Fault> {
         let context = producer.client().context().clone();
         let handle = Arc::new(Handle::new(producer, name).ok_or_else(|| super::topics::invalid_name(name))?);
         let partitions = (0..partitions).map(|_| Partition::default()).collect();
         Ok(Self {
-            lanes: Arc::new(Lanes { partitions, batch_bytes, context, handle: Arc::downgrade(&handle) }),
+            lanes: Arc::new(Lanes { partitions, batch_bytes, is_packed, context, handle: Arc::downgrade(&handle) }),
             _handle: handle,
         })
     }
@@ -169,12 +188,18 @@ impl Topic {
         let (claims, lanes) = (AtomicUsize::new(routed.len() + 1), self.lanes.clone());
         let flight =
             Box::into_raw(Box::new(Flight { records, receipt, claims, failed: AtomicBool::new(false), lanes }));
+        let (own_claim, mut sizes) = (Claim(flight), Vec::new());
         for run in routed.chunk_by(|a, b| a.0 == b.0) {
-            let queue = &mut *self.lanes.partitions[run[0].0].queue.lock();
-            queue.waiting.extend(run.iter().map(|&(_, index)| (Claim(flight), index)));
+            let (records, partition) = (&own_claim.flight().records, &self.lanes.partitions[run[0].0]);
+            sizes.extend(run.iter().map(|&(_, index)| (index, wire_bytes(records, &records.records[index]))));
+            if self.lanes.is_packed && partition.in_flight.load(Relaxed) > 0 {
+                packing::discount(records, &mut sizes);
+            }
+            let queue = &mut *partition.queue.lock();
+            queue.waiting.extend(sizes.drain(..).map(|(index, bytes)| Waiting { claim: Claim(flight), index, bytes }));
             self.lanes.send_round(run[0].0, queue);
         }
-        Claim(flight).settle(false);
+        own_claim.settle(false);
     }
 }
 
@@ -198,10 +223,10 @@ impl Handle {
     }
 
     /// Gives each claim to librdkafka with its record. Returns those that it did not take, and why.
-    fn produce(&self, partition: i32, records: impl ExactSizeIterator<Item = (Claim, usize)>) -> (Code, Vec<Claim>) {
+    fn produce(&self, partition: i32, records: impl ExactSizeIterator<Item = Waiting>) -> (Code, Vec<Claim>) {
         let (mut plain, mut refusal) =
             (Vec::with_capacity(records.len()), (Code::RD_KAFKA_RESP_ERR_NO_ERROR, Vec::new()));
-        for (claim, index) in records {
+        for Waiting { claim, index, .. } in records {
             let records = &claim.flight().records;
             let record = &records.records[index];
             let mut message = message(records, record, partition, claim.0);

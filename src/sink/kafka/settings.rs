@@ -83,6 +83,11 @@ impl Settings {
         wanted.unwrap_or(usize::MAX).min(topic_limit.min(ASSUMED_LIMIT) * 9 / 10).max(1)
     }
 
+    /// A batch size that the config asks for is kept to. The transactional producer is made before any topic is known.
+    pub(super) fn allows_packing(&self) -> bool {
+        self.compression != "none" && self.exactly_once.is_none() && !self.properties.contains_key("batch.size")
+    }
+
     /// Gives a client that has no thread polling it its first token, if it needs one. Blocks.
     pub fn authorize<C: ClientContext>(&self, client: &Client<C>) -> Result<(), Fault> {
         self.tokens.as_ref().map_or(Ok(()), |tokens| tokens.give_to(client))

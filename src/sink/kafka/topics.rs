@@ -32,6 +32,8 @@ pub struct TopicFacts {
     /// Its `max.message.bytes`.
     pub limit: usize,
     pub is_compacted: bool,
+    /// It is known to store a batch as its producer compressed it.
+    pub keeps_compression: bool,
 }
 
 pub struct Description {
@@ -72,7 +74,13 @@ pub fn prepare(settings: &Settings, client: &Client<Context>, admin: &Admin, top
     let setting = |name: &str| config.get(name).or(settings.topic_config.get(name));
     let limit = setting("max.message.bytes").and_then(|limit| limit.parse().ok());
     let is_compacted = setting("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
-    Ok(TopicFacts { partitions, limit: settings.max_record_bytes.or(limit).unwrap_or(ASSUMED_LIMIT), is_compacted })
+    let keeps_compression = config.get("compression.type").is_some_and(|codec| codec == "producer");
+    Ok(TopicFacts {
+        partitions,
+        limit: settings.max_record_bytes.or(limit).unwrap_or(ASSUMED_LIMIT),
+        is_compacted,
+        keeps_compression,
+    })
 }
 
 /// For a topic that only wakeline reads. A new one gets one partition and this config.

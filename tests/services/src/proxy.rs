@@ -3,6 +3,7 @@ use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::thread;
+use std::time::Duration;
 
 use crate::free_port;
 
@@ -22,6 +23,7 @@ struct Shared {
 struct State {
     stalled: bool,
     dropped: bool,
+    delay: Duration,
     sockets: Vec<Weak<TcpStream>>,
 }
 
@@ -46,6 +48,11 @@ impl Proxy {
     pub fn resume(&self) {
         self.shared.state.lock().unwrap().stalled = false;
         self.shared.resumed.notify_all();
+    }
+
+    /// Each way waits this long after a pause in its traffic, so requests take twice that longer to be answered.
+    pub fn delay(&self, delay: Duration) {
+        self.shared.state.lock().unwrap().delay = delay;
     }
 
     /// Closes both ends of every open connection. New ones are still served.
@@ -87,9 +94,13 @@ impl Shared {
     fn forward(&self, mut from: &TcpStream, mut to: &TcpStream) {
         let _ = to.set_nodelay(true);
         let mut buffer = vec![0; 64 * 1024];
+        let mut is_in_burst = false;
         loop {
             let read = from.read(&mut buffer);
-            drop(self.resumed.wait_while(self.state.lock().unwrap(), |state| state.stalled));
+            let delay = self.resumed.wait_while(self.state.lock().unwrap(), |state| state.stalled).unwrap().delay;
+            if !std::mem::replace(&mut is_in_burst, read.as_ref().is_ok_and(|&length| length == buffer.len())) {
+                thread::sleep(delay);
+            }
             match read.and_then(|length| to.write_all(&buffer[..length]).map(|()| length)) {
                 Ok(0) => return drop(to.shutdown(Shutdown::Write)),
                 Ok(_) => {}
