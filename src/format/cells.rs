@@ -1,7 +1,10 @@
-//! The function that writes a column's cells, and those of them that both formats use.
+//! The function that writes a column's cells, and those of them that several formats use.
+
+use std::sync::LazyLock;
 
 use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, URL_SAFE};
+use base64::engine::Simd;
+use base64::engine::general_purpose::PAD;
 
 use super::encoding::Encoding;
 use super::iso8601;
@@ -171,9 +174,11 @@ impl Base64 {
 
     #[inline]
     pub fn write(self, out: &mut Vec<u8>, bytes: &[u8]) {
+        static STANDARD: LazyLock<Simd> = LazyLock::new(|| Simd::standard(PAD));
+        static URL_SAFE: LazyLock<Simd> = LazyLock::new(|| Simd::url_safe(PAD));
         let engine = match self {
-            Self::Standard => &STANDARD,
-            Self::UrlSafe => &URL_SAFE,
+            Self::Standard => &*STANDARD,
+            Self::UrlSafe => &*URL_SAFE,
         };
         let start = out.len();
         out.resize(start + bytes.len().div_ceil(3) * 4, 0);
