@@ -18,12 +18,13 @@ pub enum Case {
     /// By its index in `SHAPES`.
     Shape(usize),
     Matrix,
+    Verify,
     LifeCycle,
     Soak,
 }
 
 /// All but the shapes.
-const CASES: [(Case, Shape); 12] = [
+const CASES: [(Case, Shape); 13] = [
     (
         Case::Bulk,
         plain("bulk", 2_000_000, "drain a backlog of inserts, in transactions of 1,000; wakeline in JSON and in Avro"),
@@ -68,6 +69,7 @@ const CASES: [(Case, Shape); 12] = [
         ),
     ),
     (Case::Matrix, plain("matrix", 300_000, "wakeline alone, from each source into each sink in each format")),
+    (Case::Verify, plain("verify", 2_000_000, "compare a table with its topic")),
     (Case::LifeCycle, plain("life-cycle", 1, "idle CPU and memory, start, reload, stop and restart")),
     (
         Case::Soak,

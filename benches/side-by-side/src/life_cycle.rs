@@ -17,7 +17,6 @@ use crate::workload::{TABLE, Workload};
 const IDLE_TIME: Duration = Duration::from_secs(30);
 const REPEATS: u32 = 5;
 const PATIENCE: Duration = Duration::from_secs(60);
-const CONFIG_FILE: &str = "wakeline.toml";
 
 pub fn run(options: &Options, report: &mut Report) {
     let rig = Rig::start(options, Network::Loopback, None);
@@ -62,11 +61,11 @@ pub fn run(options: &Options, report: &mut Report) {
     );
     add("idle RSS (MB)", after.rss_bytes as f64 / 1e6, Some(40.0));
 
-    let config_file = process.folder().join(CONFIG_FILE);
+    let config_file = service.config_file();
     let config = read_to_string(&config_file).expect("the config is gone");
     let reloads = || process.log().matches("reload: ").count();
     let reload = |config: String| {
-        process.write(CONFIG_FILE, config);
+        std::fs::write(&config_file, config).expect("cannot write the config");
         let (earlier, began) = (reloads(), Instant::now());
         process.signal(libc::SIGHUP);
         (began, milliseconds_until(began, "it has reloaded", &|| reloads() > earlier))

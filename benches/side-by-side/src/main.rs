@@ -20,12 +20,13 @@ mod sinks;
 mod soak;
 mod throughput;
 mod topics;
+mod verify;
 mod workload;
 
 use std::process::ExitCode;
 
 use case::Case;
-use contender::Turn;
+use contender::{Contender, Turn};
 use delayed_link::DelayedLink;
 use options::Options;
 use report::Report;
@@ -69,6 +70,7 @@ fn main() -> ExitCode {
             Case::Amp => amp::run(&options, &mut report),
             Case::Matrix => matrix::run(&options, &mut report),
             Case::LifeCycle => life_cycle::run(&options, &mut report),
+            Case::Verify => verify::run(&options, &mut report),
             Case::Soak => soak::run(&options, &mut report),
             _ => {}
         }
@@ -124,7 +126,7 @@ fn take_turns(rig: &Rig, case: Case, report: &mut Report) {
             let turn = Turn::prepare(rig, &workloads, case, contender);
             let figures = match case {
                 Case::Latency => latency::measure(&turn, ids),
-                Case::Shape(_) => throughput::measure_shape(&turn, ids),
+                Case::Shape(_) if contender != Contender::Recvlogical => throughput::measure_shape(&turn, ids),
                 _ => throughput::measure(&turn, ids),
             };
             report.add(case, contender, figures);

@@ -102,9 +102,10 @@ impl Options {
             Case::Bulk | Case::Oltp => vec![Wakeline, ExactlyOnce, Debezium, Recvlogical],
             Case::Latency | Case::Snapshot => vec![Wakeline, ExactlyOnce, Debezium],
             Case::MysqlBulk | Case::MysqlSnapshot => vec![Wakeline, Debezium],
-            Case::Shape(_) if self.encoding == "json" && self.format == "debezium" => vec![Wakeline, Debezium],
-            Case::Shape(_) => Vec::new(),
-            Case::Sinks | Case::Matrix | Case::LifeCycle | Case::Soak => vec![Wakeline],
+            Case::Shape(_) if self.encoding != "json" || self.format != "debezium" => Vec::new(),
+            Case::Shape(_) if case.shape().is_server_bound => vec![Wakeline, Debezium, Recvlogical],
+            Case::Shape(_) => vec![Wakeline, Debezium],
+            Case::Sinks | Case::Matrix | Case::Verify | Case::LifeCycle | Case::Soak => vec![Wakeline],
             Case::Remote => vec![Wakeline, UnpacedWakeline],
             Case::Amp => vec![Wakeline, FlightClient],
         };

@@ -31,6 +31,8 @@ pub struct Shape {
     pub network: Network,
     /// The clock starts when every slot is being read, because a first record would come long after or before that.
     pub is_timed_from_connection: bool,
+    /// `pg_recvlogical` takes a turn too, to show how fast the server can send.
+    pub is_server_bound: bool,
     /// It runs only when it is named.
     pub is_apart: bool,
     /// More keys for wakeline's source and sink, and Debezium's equivalents and tuning.
@@ -52,6 +54,7 @@ pub const BULK: Shape = Shape {
     sources: 1,
     network: Network::Loopback,
     is_timed_from_connection: false,
+    is_server_bound: false,
     is_apart: false,
     source_keys: "",
     sink_keys: "",
@@ -80,6 +83,7 @@ pub const SHAPES: &[Shape] = &[
         rows: 5_000,
         per_transaction: 10,
         prepare: "CALL add_large_values()",
+        is_server_bound: true,
         // Its queue counts rows, and would otherwise outgrow the heap.
         debezium: &[("max.batch.size", "64"), ("max.queue.size", "256"), ("producer.override.batch.size", "1000000")],
         ..BULK

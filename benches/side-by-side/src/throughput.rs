@@ -92,11 +92,14 @@ fn time_commits(turn: &Turn, process: &Sandbox, rows: u64) -> Figures {
 
 fn between(first: &Sample, last: &Sample, rows: u64) -> Figures {
     assert!(first.rows < rows, "it was too quick to be timed: give it more rows");
-    let timed_rows = (rows - first.rows) as f64;
+    figures(rows - first.rows, last.time - first.time, last.usage.cpu_seconds - first.usage.cpu_seconds, &last.usage)
+}
+
+pub fn figures(rows: u64, time: Duration, cpu_seconds: f64, at_end: &ProcessUsage) -> Figures {
     Figures::from([
-        (Metric::Rate, timed_rows / (last.time - first.time).as_secs_f64()),
-        (Metric::Cpu, (last.usage.cpu_seconds - first.usage.cpu_seconds) / timed_rows * 1e6),
-        (Metric::PeakRss, last.usage.peak_rss_bytes as f64 / 1e6),
+        (Metric::Rate, rows as f64 / time.as_secs_f64()),
+        (Metric::Cpu, cpu_seconds / rows as f64 * 1e6),
+        (Metric::PeakRss, at_end.peak_rss_bytes as f64 / 1e6),
     ])
 }
 

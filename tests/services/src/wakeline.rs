@@ -1,11 +1,13 @@
 use std::fs::{File, read_to_string};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
 
 use crate::wait::PATIENCE;
 use crate::{Sandbox, free_port};
+
+const CONFIG_FILE: &str = "wakeline.toml";
 
 /// `wakeline run` as a user starts it, with empty state.
 pub struct WakelineProcess {
@@ -19,7 +21,7 @@ impl WakelineProcess {
         let sandbox = Sandbox::new("service");
         let admin_address = format!("127.0.0.1:{}", free_port());
         let config = format!("admin.listen = \"{admin_address}\"\n\n{pipeline}");
-        let config_file = sandbox.write("wakeline.toml", config);
+        let config_file = sandbox.write(CONFIG_FILE, config);
         let stdout = File::create(sandbox.folder().join("stdout")).expect("cannot create a file");
         sandbox.spawn_with_stdout(Command::new(binary).args(["run", "--config"]).arg(config_file), stdout);
         Self { admin_address, sandbox }
@@ -27,6 +29,10 @@ impl WakelineProcess {
 
     pub fn sandbox(&self) -> &Sandbox {
         &self.sandbox
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.sandbox.folder().join(CONFIG_FILE)
     }
 
     /// The complete lines printed so far.
