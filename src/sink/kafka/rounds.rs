@@ -193,7 +193,7 @@ impl Topic {
             let (records, partition) = (&own_claim.flight().records, &self.lanes.partitions[run[0].0]);
             sizes.extend(run.iter().map(|&(_, index)| (index, wire_bytes(records, &records.records[index]))));
             if self.lanes.is_packed && partition.in_flight.load(Relaxed) > 0 {
-                packing::discount(records, &mut sizes);
+                packing::discount(records, &mut sizes, self.lanes.batch_bytes);
             }
             let queue = &mut *partition.queue.lock();
             queue.waiting.extend(sizes.drain(..).map(|(index, bytes)| Waiting { claim: Claim(flight), index, bytes }));

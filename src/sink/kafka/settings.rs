@@ -85,7 +85,9 @@ impl Settings {
 
     /// A batch size that the config asks for is kept to. The transactional producer is made before any topic is known.
     pub(super) fn allows_packing(&self) -> bool {
-        self.compression != "none" && self.exactly_once.is_none() && !self.properties.contains_key("batch.size")
+        matches!(self.compression, "lz4" | "gzip" | "zstd")
+            && self.exactly_once.is_none()
+            && !self.properties.contains_key("batch.size")
     }
 
     /// Gives a client that has no thread polling it its first token, if it needs one. Blocks.
