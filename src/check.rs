@@ -40,6 +40,13 @@ impl Severity {
     }
 }
 
+/// What `check` found at a source.
+pub struct Checked {
+    pub findings: Vec<Finding>,
+    /// Those that would be captured, as they will be once it runs.
+    pub tables: Vec<Table>,
+}
+
 #[derive(Clone)]
 pub struct TableKey {
     pub name: TableName,

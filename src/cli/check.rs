@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use wakeline_actors::Fault;
+use wakeline_actors::shaping::Shaping;
 
 use super::{Failure, terminal};
-use crate::check::{Finding, Severity, writable};
+use crate::check::{Checked, Finding, Severity, writable};
 use crate::config::{Config, RegistryConfig};
 use crate::registry::{builtin, external};
 use crate::sink::blocking;
@@ -18,16 +19,18 @@ pub async fn check(config: &Config, offline: bool) -> Result<(), Failure> {
         errors += show("state", &[Finding::usable(config.state_dir.display(), check_state(&config.state_dir))]);
         for source in &config.sources {
             let has_state = wakeline_actors::Store::knows(&config.state_dir, &source.name);
-            let findings = source.upstream.check(source.initial_snapshot || source.fetch_unchanged, has_state).await;
-            errors += show(&format!("source {}", source.name), &findings.unwrap_or_else(Finding::failed));
-            if let Some(shapes) = &source.shapes
-                && let Ok(tables) = source.upstream.tables().await
-            {
-                errors += show(&format!("source {}", source.name), &shapes.check(&tables));
-            }
-            let keys = source.upstream.keys().await.unwrap_or_default();
+            let checked = source.upstream.check(source.initial_snapshot || source.fetch_unchanged, has_state).await;
+            let (findings, tables) = match (checked, &source.shapes) {
+                (Err(fault), _) => (Finding::failed(fault), Vec::new()),
+                (Ok(Checked { findings, tables }), None) => (findings, tables),
+                (Ok(Checked { findings, tables }), Some(shapes)) => {
+                    let views = tables.iter().filter_map(|table| shapes.view(table).ok()).collect();
+                    ([findings, shapes.check(&tables)].concat(), views)
+                }
+            };
+            errors += show(&format!("source {}", source.name), &findings);
             for sink in &source.sinks {
-                errors += show(&format!("sink {}", sink.name), &sink.check(&keys).await);
+                errors += show(&format!("sink {}", sink.name), &sink.check(&tables).await);
             }
         }
         if let Some(cluster) = config.cluster.clone() {

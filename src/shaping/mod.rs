@@ -6,8 +6,6 @@
 mod disguise;
 mod encoder;
 
-use std::sync::Arc;
-
 use wakeline_actors::format::Undeliverable;
 use wakeline_actors::model::{Column, Operation, Table, TableKind, TableName};
 use wakeline_actors::shaping::Shaping;
@@ -41,10 +39,9 @@ fn full_name(table: &TableName, column: &str) -> String {
 
 impl Shapes {
     /// What `check` says of them.
-    pub fn check(&self, tables: &[Arc<Table>]) -> Vec<Finding> {
+    pub fn check(&self, tables: &[Table]) -> Vec<Finding> {
         let mut findings = Vec::from_iter(
-            self.unmatched(&tables.iter().map(Arc::as_ref).collect::<Vec<_>>())
-                .map(|text| Severity::Error.finding(text)),
+            self.unmatched(&tables.iter().collect::<Vec<_>>()).map(|text| Severity::Error.finding(text)),
         );
         for table in tables {
             findings.extend(self.shape(table).err().map(|Undeliverable(cause)| Severity::Error.finding(cause)));

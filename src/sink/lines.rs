@@ -17,7 +17,7 @@ pub trait Target: Send + 'static {
     /// Gets ready to write, leaving no half-written line behind. Called often, so it is cheap when all is well.
     fn prepare(&mut self) -> Result<(), Fault>;
 
-    fn render(records: &Records, out: &mut Vec<u8>);
+    fn render(&self, records: &Records, out: &mut Vec<u8>);
 
     fn write(&mut self, lines: &[u8]) -> Result<(), Fault>;
 
@@ -103,7 +103,7 @@ fn write_all<T: Target>(target: &mut T, jobs: &mut Vec<Job>, lines: &mut Vec<u8>
         target.prepare()?;
         for job in jobs.iter() {
             lines.clear();
-            T::render(&job.records, lines);
+            target.render(&job.records, lines);
             target.write(lines)?;
         }
         target.sync()

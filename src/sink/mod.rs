@@ -26,7 +26,7 @@ pub trait Downstream {
     /// `rows` is given if the format writes a snapshot's row as an insert, and a changed key as an update.
     fn sink(&self, format: Box<dyn Format>, rows: Option<Layout>) -> (Box<dyn Sink>, Box<dyn Format>);
 
-    /// Changes nothing. `tables` are the source's, where it can tell.
+    /// Changes nothing. `tables` are the source's, as its rules shape them.
     async fn check(&self, tables: &[TableKey]) -> Result<Vec<Finding>, Fault>;
 
     /// Names each table's topic.

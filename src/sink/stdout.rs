@@ -39,7 +39,7 @@ impl Target for Stdout {
         Ok(())
     }
 
-    fn render(records: &Records, out: &mut Vec<u8>) {
+    fn render(&self, records: &Records, out: &mut Vec<u8>) {
         for value in records.records.iter().filter_map(|record| record.value.as_ref()) {
             out.extend_from_slice(records.slice(value));
             out.push(b'\n');

@@ -16,12 +16,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use wakeline_actors::Fault;
-use wakeline_actors::model::{Table, TableName};
+use wakeline_actors::model::TableName;
 use wakeline_actors::source::{LogGauge, Source, Tables};
 
 pub use selection::TableSelection;
 
-use crate::check::{Finding, TableKey};
+use crate::check::Checked;
 
 #[cfg(not(feature = "amp"))]
 pub const WITHOUT_AMP: &str = "this wakeline was built without Amp. Build it with the Cargo feature `amp`";
@@ -61,7 +61,7 @@ pub trait Upstream: Send + Sync {
     /// Its URL, without any secret.
     fn address(&self) -> String;
 
-    /// Whether its log has rows of [`Table::statements`].
+    /// Whether its log has rows of [`wakeline_actors::model::Table::statements`].
     fn logs_ddl(&self) -> bool {
         false
     }
@@ -81,27 +81,15 @@ pub trait Upstream: Send + Sync {
     }
 
     /// Changes nothing. `reads_tables` says whether snapshots or fetches are on.
-    async fn check(&self, reads_tables: bool, has_state: bool) -> Result<Vec<Finding>, Fault>;
+    async fn check(&self, reads_tables: bool, has_state: bool) -> Result<Checked, Fault>;
 
     /// How much log its claim keeps, asked while the engine is not connected.
     async fn gauge(&self) -> Result<Option<LogGauge>, Fault> {
         Ok(None)
     }
 
-    /// The keys of the tables that would be captured, where it can tell.
-    async fn keys(&self) -> Result<Vec<TableKey>, Fault> {
-        Ok(Vec::new())
-    }
-
-    /// The tables that would be captured, where it can tell.
-    async fn tables(&self) -> Result<Vec<Arc<Table>>, Fault> {
-        Ok(Vec::new())
-    }
-
     /// Opens its tables for reading, beside the service and without touching its log. `None` if it has none.
-    async fn read_tables(&self) -> Result<Option<Readable>, Fault> {
-        Ok(None)
-    }
+    async fn read_tables(&self) -> Result<Option<Readable>, Fault>;
 
     /// The same source as `wakeline tail` reads it, if that differs. Its leftovers are removed unless a slot is named.
     fn for_tail(&self, _tailing: Tailing) -> Option<Arc<dyn Upstream>> {

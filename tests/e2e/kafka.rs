@@ -53,6 +53,11 @@ fn a_truncate_reaches_every_partition_of_a_compacted_topic_and_ids_are_headers()
 #[test]
 fn a_keyless_table_uses_one_partition_and_never_a_compacted_topic() {
     let db = Database::new("CREATE TABLE ev (n int); ALTER TABLE ev REPLICA IDENTITY FULL");
+    let warns = |rules: &str| {
+        let config = db.source(rules) + &db.kafka_sink(&KAFKA, "topic_config = { cleanup.policy = 'compact' }");
+        Service::new(&config).check().expect(0).stdout.contains("public.ev has no key")
+    };
+    assert_eq!(["", "table_keys = { 'public.ev' = ['n'] }"].map(warns), [true, false]);
     KAFKA.create_topic(&db.topic("ev"), 3, &[("cleanup.policy", "compact")]);
     let service = Service::start(&(db.source("") + &db.kafka_sink(&KAFKA, "")));
     db.run("INSERT INTO ev VALUES (1), (1); DELETE FROM ev WHERE ctid = '(0,1)'");

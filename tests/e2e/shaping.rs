@@ -67,6 +67,17 @@ fn a_rule_that_matches_nothing_or_would_blur_a_key_is_an_error() {
 }
 
 #[test]
+fn check_asks_for_whole_old_rows_only_until_the_config_does() {
+    let db = Database::new(PEOPLE);
+    let advises = |identity: &str| {
+        let rules = format!("table_keys = {{ 'public.people' = ['age'] }}\nreplica_identity = '{identity}'");
+        Service::new(&db.to_file(&rules)).check().expect(0).stdout.contains("the log lacks the old values")
+    };
+    db.run("ALTER TABLE people REPLICA IDENTITY DEFAULT");
+    assert_eq!(["keep", "full"].map(advises), [true, false]);
+}
+
+#[test]
 fn a_renamed_hidden_column_or_table_is_held_until_a_rule_covers_it() {
     let db = Database::new(PEOPLE);
     let config = |rules: &str| {

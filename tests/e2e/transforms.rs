@@ -216,6 +216,20 @@ fn an_outbox_of_text_keys_and_expanded_payloads_is_debeziums() {
 }
 
 #[test]
+fn an_outbox_row_is_one_line_of_json_in_a_file_whatever_it_holds() {
+    let db = Database::new(
+        r#"CREATE TABLE outbox (n serial PRIMARY KEY, id bytea, aggregatetype text DEFAULT 'a', aggregateid text, payload bytea);
+        INSERT INTO outbox (id, aggregateid, payload) VALUES
+            ('a', 'abc', E'two\nlines'), ('b', '1,"x":2', E'{"n":\n1}'), ('\xff', '', '\x22ff22'), ('d', NULL, NULL)"#,
+    );
+    let service = Service::after_one_run(&(db.to_file("") + "format = 'debezium'\noutbox.tables = ['public.outbox']"));
+    let lines: Vec<_> = service.events().iter().map(|line| json!([line.headers["id"], line.key, line.value])).collect();
+    let expected =
+        json!([["a", "abc", "two\nlines"], ["b", "1,\"x\":2", { "n": 1 }], ["/w==", "", "Iv8i"], ["d", null, null]]);
+    assert_eq!(json!(lines), expected);
+}
+
+#[test]
 fn avro_carries_flat_rows_merged_keys_and_side_topics() {
     let db = Database::new("CREATE TABLE s1 (id int PRIMARY KEY, card text); CREATE TABLE s2 (LIKE s1 INCLUDING ALL)");
     let registry = format!("127.0.0.1:{}", free_port());

@@ -2,7 +2,7 @@
 
 use wakeline_actors::format::Format;
 
-use super::{SinkConfig, transforms};
+use super::{Abilities, SinkConfig, transforms};
 use crate::check::{Finding, Severity, TableKey};
 use crate::config::keys::sink::{FormatName, Sink, SinkKind};
 use crate::config::parse::Mistake;
@@ -26,10 +26,9 @@ impl FormatConfig {
         let kind = section.r#type.0;
         let usual = if kind == SinkKind::Feldera { FormatName::Feldera } else { FormatName::Native };
         let name = value(&section.format).map_or(usual, |name| name.0);
-        let needs_json = matches!(kind, SinkKind::File | SinkKind::Http);
+        let Abilities { needs_json, has_topics, .. } = kind.abilities();
         only_if!(section, name == FormatName::Debezium, "format = \"debezium\"": include_schema decimals times binary bigint_unsigned tombstones
             include_key_schema schema_names field_names transaction_metadata heartbeat ddl_topic flat merge outbox);
-        let has_topics = matches!(kind, SinkKind::Kafka | SinkKind::File);
         only_if!(section, has_topics, "type = \"kafka\" or \"file\"": routes transaction_metadata heartbeat ddl_topic merge outbox);
         only_if!(section, name == FormatName::Feldera, "format = \"feldera\"": values);
         only_if!(section, name == FormatName::Pgoutput, "format = \"pgoutput\"": pretty);

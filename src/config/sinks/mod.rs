@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use toml::Spanned;
-use wakeline_actors::model::{Operation, TableName};
+use wakeline_actors::model::{Operation, Table, TableName};
 use wakeline_actors::{Extras, SinkSpec, SinkTuning};
 
 pub use self::formats::FormatConfig;
@@ -25,6 +25,31 @@ use crate::format::topic::{self, Topics};
 use crate::shaping::Shaped;
 use crate::sink::{self, Downstream};
 use crate::wording::list;
+
+/// What decides which of the shared keys a kind of sink takes.
+struct Abilities {
+    has_url: bool,
+    /// Its records go to topics that keys and rows can choose.
+    has_topics: bool,
+    /// It puts each value into JSON of its own.
+    needs_json: bool,
+    /// It can be exactly-once.
+    commits: bool,
+}
+
+impl SinkKind {
+    fn abilities(self) -> Abilities {
+        match self {
+            Self::Kafka => Abilities { has_url: false, has_topics: true, needs_json: false, commits: true },
+            Self::Nats => Abilities { has_url: true, has_topics: false, needs_json: false, commits: false },
+            Self::Feldera | Self::Http => {
+                Abilities { has_url: true, has_topics: false, needs_json: true, commits: false }
+            }
+            Self::File => Abilities { has_url: false, has_topics: true, needs_json: true, commits: true },
+            Self::Stdout => Abilities { has_url: false, has_topics: false, needs_json: false, commits: false },
+        }
+    }
+}
 
 pub enum Destination {
     Kafka(sink::kafka::Settings),
@@ -62,9 +87,13 @@ pub struct SinkConfig {
 
 impl SinkConfig {
     /// What `check` says of it, and of the source's tables in it.
-    pub async fn check(&self, tables: &[TableKey]) -> Vec<Finding> {
+    pub async fn check(&self, tables: &[Table]) -> Vec<Finding> {
         let downstream = self.destination.downstream();
-        let mut findings = downstream.check(tables).await.unwrap_or_else(Finding::failed);
+        // An outbox's records have keys of their own.
+        let outbox = self.format.debezium().and_then(|options| options.outbox.as_ref());
+        let tables = tables.iter().filter(|table| outbox.is_none_or(|outbox| !outbox.takes(table)));
+        let tables: Vec<_> = tables.map(TableKey::of).collect();
+        let mut findings = downstream.check(&tables).await.unwrap_or_else(Finding::failed);
         findings.extend(self.format.check(tables.iter().filter(|table| downstream.takes(&table.name))));
         findings
     }
@@ -155,7 +184,9 @@ fn collide(a: &SinkConfig, b: &SinkConfig) -> bool {
         (Destination::Nats(nats), Destination::Nats(other)) => {
             nats.servers == other.servers && a.topics.prefix == b.topics.prefix
         }
-        _ => false,
+        (Destination::File(_) | Destination::Kafka(_) | Destination::Nats(_), _) => false,
+        // Several may send to one place.
+        (Destination::Feldera(_) | Destination::Http(_) | Destination::Stdout, _) => false,
     }
 }
 
@@ -172,7 +203,7 @@ fn resolve(
     only_if!(section, kind == SinkKind::Feldera, "type = \"feldera\"": pipeline api_key table_names only_tables);
     only_if!(section, kind == SinkKind::Http, "type = \"http\"": secret headers);
     only_if!(section, matches!(kind, SinkKind::Kafka | SinkKind::Nats), "type = \"kafka\" or \"nats\"": replication_factor);
-    let has_url = matches!(kind, SinkKind::Nats | SinkKind::Feldera | SinkKind::Http);
+    let Abilities { has_url, commits, .. } = kind.abilities();
     only_if!(section, has_url, "type = \"nats\", \"feldera\" or \"http\"": url ca_file timeout);
     only_if!(section, !has_url, "type = \"kafka\" or \"file\"": topics);
     let avro = section.encoding.as_ref().filter(|encoding| encoding.get_ref().0 == Encoding::Avro);
@@ -180,7 +211,7 @@ fn resolve(
         return Err(Mistake::at(avro, "encoding = \"avro\" applies only with type = \"kafka\""));
     }
     let exactly_once = section.delivery.as_ref().filter(|delivery| delivery.get_ref().0 == Delivery::ExactlyOnce);
-    if let Some(delivery) = exactly_once.filter(|_| !matches!(kind, SinkKind::Kafka | SinkKind::File)) {
+    if let Some(delivery) = exactly_once.filter(|_| !commits) {
         return Err(Mistake::at(
             delivery,
             "delivery = \"exactly-once\" applies only with type = \"kafka\" or \"file\"",
@@ -231,6 +262,7 @@ fn resolve(
         SinkKind::File => Destination::File(sink::file::Settings {
             path: base.join(value(&section.path).ok_or_else(|| Mistake::at(name, "a file sink needs `path`"))?),
             max_transaction_bytes: transaction_bytes,
+            has_raw_records: section.outbox.is_some(),
         }),
         SinkKind::Stdout => Destination::Stdout,
     };

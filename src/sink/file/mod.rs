@@ -9,6 +9,8 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::de::IgnoredAny;
 use wakeline_actors::Fault;
 use wakeline_actors::format::{Records, Span};
 use wakeline_actors::sink::{ExactlyOnce, KeptChanges, KeptState, Sink};
@@ -18,18 +20,24 @@ pub use downstream::Settings;
 
 use self::commits::Commits;
 use super::lines::{Committing, Lines, Target, sync_if_possible};
-use crate::format::json::write_string;
+use crate::format::json::{write_document, write_string};
 
 const LOCK_RETRY: Duration = Duration::from_millis(30);
 const LINE_START: &[u8] = b"{\"topic\":";
 
-/// It is exactly-once if `max_transaction_bytes` is given.
-pub fn sink(path: PathBuf, max_transaction_bytes: Option<usize>) -> impl Sink {
+pub fn sink(Settings { path, max_transaction_bytes, has_raw_records }: Settings) -> impl Sink {
     let place = state_path(&path).display().to_string();
     let exactly_once = max_transaction_bytes.map(|max_bytes| ExactlyOnce { place, max_bytes, max_time: Duration::MAX });
     let is_exactly_once = exactly_once.is_some();
-    let appender =
-        Appender { path, open: None, is_exactly_once, commits: None, staged: Vec::new(), has_uncommitted: false };
+    let appender = Appender {
+        path,
+        has_raw_records,
+        open: None,
+        is_exactly_once,
+        commits: None,
+        staged: Vec::new(),
+        has_uncommitted: false,
+    };
     Lines::new(appender).with_transactions(exactly_once)
 }
 
@@ -42,6 +50,7 @@ pub fn check(path: &Path) -> Result<(), Fault> {
 
 struct Appender {
     path: PathBuf,
+    has_raw_records: bool,
     /// With its inode.
     open: Option<(File, u64)>,
     is_exactly_once: bool,
@@ -122,21 +131,23 @@ impl Target for Appender {
         Ok(())
     }
 
-    fn render(records: &Records, out: &mut Vec<u8>) {
+    fn render(&self, records: &Records, out: &mut Vec<u8>) {
         let json = |span: &Option<Span>| span.as_ref().map_or(&b"null"[..], |span| records.slice(span));
         for (topic, run) in records.runs() {
             for record in run {
                 out.extend_from_slice(LINE_START);
                 write_string(out, topic.as_bytes());
-                for part in [b",\"key\":", json(&record.key), b",\"value\":", json(&record.value), b",\"headers\":{"] {
-                    out.extend_from_slice(part);
+                for (name, part) in [(&b",\"key\":"[..], json(&record.key)), (b",\"value\":", json(&record.value))] {
+                    out.extend_from_slice(name);
+                    if self.has_raw_records { write_raw(out, part) } else { out.extend_from_slice(part) }
                 }
+                out.extend_from_slice(b",\"headers\":{");
                 for (index, header) in records.headers[record.headers.clone()].iter().enumerate() {
                     out.extend((index > 0).then_some(b','));
                     write_string(out, header.name.as_bytes());
                     out.push(b':');
                     let value = records.slice(&header.value);
-                    if header.is_json { out.extend_from_slice(value) } else { write_string(out, value) }
+                    if header.is_json { out.extend_from_slice(value) } else { write_text(out, value) }
                 }
                 out.extend_from_slice(b"}}\n");
             }
@@ -188,6 +199,19 @@ fn mend_last_line(mut file: &File) -> io::Result<()> {
     // After a power cut, blocks that were never written read as zeros. Anything else is not ours to remove.
     let is_ours = head.iter().zip(LINE_START).all(|(found, expected)| found == expected || *found == 0);
     if is_ours { file.set_len(line_start) } else { file.write_all(b"\n") }
+}
+
+/// A JSON document stays one. Nothing else may reach the line unquoted, or a row could forge records.
+fn write_raw(out: &mut Vec<u8>, bytes: &[u8]) {
+    let is_json = str::from_utf8(bytes).is_ok_and(|text| serde_json::from_str::<IgnoredAny>(text).is_ok());
+    if is_json { write_document(out, bytes) } else { write_text(out, bytes) }
+}
+
+fn write_text(out: &mut Vec<u8>, bytes: &[u8]) {
+    match str::from_utf8(bytes) {
+        Ok(_) => write_string(out, bytes),
+        Err(_) => write_string(out, BASE64_STANDARD.encode(bytes).as_bytes()),
+    }
 }
 
 fn fault(path: &Path, error: io::Error) -> Fault {

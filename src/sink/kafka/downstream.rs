@@ -6,7 +6,7 @@ use wakeline_actors::format::Format;
 use wakeline_actors::sink::Sink;
 
 use super::{Kafka, Settings};
-use crate::check::{Finding, TableKey};
+use crate::check::{Finding, Severity, TableKey};
 use crate::format::layout::Layout;
 use crate::sink::Downstream;
 
@@ -16,8 +16,18 @@ impl Downstream for Settings {
         (Box::new(Kafka(self.clone())), format)
     }
 
-    async fn check(&self, _tables: &[TableKey]) -> Result<Vec<Finding>, Fault> {
-        Ok(vec![Finding::usable(&self.brokers, Kafka(self.clone()).check().await)])
+    async fn check(&self, tables: &[TableKey]) -> Result<Vec<Finding>, Fault> {
+        let mut findings = vec![Finding::usable(&self.brokers, Kafka(self.clone()).check().await)];
+        let compacts = self.topic_config.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
+        // No error, since a topic that exists keeps its own policy.
+        findings.extend(tables.iter().filter(|table| compacts && table.columns.is_empty()).map(|table| {
+            Severity::Warning.finding(format!(
+                "{} has no key, so it will be held on the compacted topic that `topic_config` asks for. Give it a key, \
+                 or create its topic with cleanup.policy=delete",
+                table.name
+            ))
+        }));
+        Ok(findings)
     }
 
     fn has_keys(&self) -> bool {

@@ -10,8 +10,8 @@ use wakeline_actors::source::Source;
 
 use super::{Amp, Settings, table};
 use crate::amp::RocksStore;
-use crate::check::{Finding, Severity};
-use crate::source::Upstream;
+use crate::check::{Checked, Severity};
+use crate::source::{Readable, Upstream};
 use crate::wording::counted;
 
 /// A query that cannot be streamed is refused only once it runs, and one that can may stay silent.
@@ -41,7 +41,7 @@ impl Upstream for Settings {
         self.client.address()
     }
 
-    async fn check(&self, _reads_tables: bool, has_state: bool) -> Result<Vec<Finding>, Fault> {
+    async fn check(&self, _reads_tables: bool, has_state: bool) -> Result<Checked, Fault> {
         let fault = |error| self.fault(error);
         let head = RocksStore::peek(&self.folder).map_err(fault)?;
         match &head {
@@ -52,14 +52,14 @@ impl Upstream for Settings {
         self.check_memo(None, head.as_ref())?;
         let mut stream = self.client.query(&self.query).protocol(&[]).await.map_err(fault)?;
         head.map(|head| head.check_columns(stream.schema())).transpose().map_err(fault)?;
-        let columns = table::describe(self, stream.schema())?.columns.len();
+        let table = table::describe(self, stream.schema())?;
         if let Ok(first) = tokio::time::timeout(TRIAL, stream.try_next()).await {
             first.map_err(fault)?;
         }
         let mut findings = vec![Severity::Ok.finding(format!(
             "{} streams the query's {}",
             self.address(),
-            counted(columns, "column")
+            counted(table.columns.len(), "column")
         ))];
         if self.client.exposes_token() {
             findings.push(Severity::Warning.finding("`token` crosses the network unencrypted. Use amps://"));
@@ -67,7 +67,11 @@ impl Upstream for Settings {
         if self.key.is_empty() {
             findings.push(Severity::Note.finding("without `key`, a consumer must match a delete by its whole row"));
         }
-        Ok(findings)
+        Ok(Checked { findings, tables: vec![table] })
+    }
+
+    async fn read_tables(&self) -> Result<Option<Readable>, Fault> {
+        Ok(None)
     }
 
     async fn leftovers(&self) -> Result<Vec<String>, Fault> {

@@ -6,18 +6,20 @@ use wakeline_actors::Fault;
 use wakeline_actors::model::TableName;
 
 use super::Settings;
+use super::binlog::{Dump, Request};
+use super::mark::Numbering;
 use super::obstacles::{self, Provider};
 use super::overview::{Overview, overview};
 use super::schema::Definition;
-use super::server::Server;
+use super::server::{Server, list_files};
 use super::tables::committing;
-use super::wire::{Connection, Error, code, quote_name, quote_table};
-use crate::check::{Finding, Severity};
+use super::wire::{Connection, Error, Pool, code, quote_name, quote_table};
+use crate::check::{Checked, Finding, Severity};
 use crate::wording::counted;
 
 const ADVISED_RETENTION_HOURS: f64 = 24.0;
 
-pub async fn check(settings: &Settings, reads_tables: bool) -> Result<Vec<Finding>, Fault> {
+pub async fn check(settings: &Settings, reads_tables: bool, has_state: bool) -> Result<Checked, Fault> {
     let Overview { refused, obstacles, tables, pool, server, .. } = overview(settings).await?;
     let mut connection = pool.get().await?;
     let mut findings = vec![Severity::Ok.finding(format!(
@@ -26,6 +28,9 @@ pub async fn check(settings: &Settings, reads_tables: bool) -> Result<Vec<Findin
         server.variable("version"),
         counted(tables.len(), "table")
     ))];
+    if let Some(start) = settings.start_at.filter(|_| !has_state && obstacles.is_empty()) {
+        findings.extend(check_start(&pool, &mut connection, &server, start).await?);
+    }
     findings.extend(obstacles.into_iter().map(|obstacle| Severity::Error.finding(obstacle)));
     findings.extend(
         refused.iter().map(|(table, reason)| Severity::Error.finding(format!("{table} cannot be captured: {reason}"))),
@@ -56,7 +61,24 @@ pub async fn check(settings: &Settings, reads_tables: bool) -> Result<Vec<Findin
         findings.push(retention(&mut connection, &server).await?);
         findings.extend(advice(&server));
     }
-    Ok(findings)
+    Ok(Checked { findings, tables: tables.iter().map(|(name, definition)| definition.table(name)).collect() })
+}
+
+/// Opens the log there, as the first run would.
+async fn check_start(
+    pool: &Pool,
+    connection: &mut Connection,
+    server: &Server,
+    start: u64,
+) -> Result<Option<Finding>, Fault> {
+    let (oldest, _) = list_files(connection).await?.into_iter().next().unwrap_or_default();
+    let numbering = Numbering::starting(&oldest, 0);
+    match Dump::open(pool.connect().await?, server, Request::From(numbering.shifted(start)), &numbering, None).await {
+        Err(error) if error.is(&[code::BINLOG_UNREADABLE]) => Ok(Some(Severity::Error.finding(format!(
+            "the binlog, which begins with {oldest}, cannot be read from `start_at`: {error}. Correct it, or take it out"
+        )))),
+        outcome => Ok(outcome.map(|_| None)?),
+    }
 }
 
 async fn snapshot_grants(

@@ -4,12 +4,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use wakeline_actors::Fault;
-use wakeline_actors::model::Table;
 use wakeline_actors::source::Source;
 
-use super::overview::overview;
 use super::{Mysql, Settings, check, tables};
-use crate::check::Finding;
+use crate::check::Checked;
 use crate::source::{Readable, Tailing, Upstream};
 
 #[async_trait(?Send)]
@@ -34,8 +32,8 @@ impl Upstream for Settings {
         self.url.without_secrets.clone()
     }
 
-    async fn check(&self, reads_tables: bool, _has_state: bool) -> Result<Vec<Finding>, Fault> {
-        check::check(self, reads_tables).await
+    async fn check(&self, reads_tables: bool, has_state: bool) -> Result<Checked, Fault> {
+        check::check(self, reads_tables, has_state).await
     }
 
     async fn read_tables(&self) -> Result<Option<Readable>, Fault> {
@@ -44,10 +42,5 @@ impl Upstream for Settings {
 
     fn for_tail(&self, tailing: Tailing) -> Option<Arc<dyn Upstream>> {
         Some(Arc::new(Self { url: self.url.clone().or_password_from_env(), start_at: tailing.start, ..self.clone() }))
-    }
-
-    async fn tables(&self) -> Result<Vec<Arc<Table>>, Fault> {
-        let tables = overview(self).await?.tables;
-        Ok(tables.iter().map(|(name, definition)| Arc::new(definition.table(name))).collect())
     }
 }

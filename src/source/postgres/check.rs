@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use wakeline_actors::Fault;
-use wakeline_actors::model::TableName;
+use wakeline_actors::model::{Table, TableName};
 
 use super::Settings;
 use super::capture::{self, Capture};
-use super::catalog::{Inventory, Listed};
+use super::catalog::{Description, Inventory, Listed};
 use super::slot::Slot;
 use super::wire::{Connection, Error, Pool, Provider, quote_name};
-use crate::check::{Finding, Severity};
+use crate::check::{Checked, Finding, Severity};
 use crate::wording::counted;
 
 const UNGUARDED_STANDBY: &str = "SELECT NOT pg_is_in_recovery() AND current_setting('synchronized_standby_slots') = ''
@@ -48,7 +48,7 @@ pub fn grants(role: &str, schemas: &str, tables: &str) -> String {
 }
 
 /// `reads_tables` says whether snapshots or fetches are on.
-pub async fn check(settings: &Settings, reads_tables: bool, has_state: bool) -> Result<Vec<Finding>, Fault> {
+pub async fn check(settings: &Settings, reads_tables: bool, has_state: bool) -> Result<Checked, Fault> {
     let pool = Pool::open(&settings.conninfo).await?;
     let mut connection = pool.get().await?;
     let mut findings = vec![Severity::Ok.finding(format!("connected to PostgreSQL {} at {}", pool.version, pool.host))];
@@ -73,7 +73,24 @@ pub async fn check(settings: &Settings, reads_tables: bool, has_state: bool) -> 
     let tables: Vec<_> = capture.usable().collect();
     findings.extend(check_tables(settings, &inventory, &tables, reads_tables));
     findings.push(Severity::Ok.finding(format!("{} can be captured", counted(tables.len(), "table"))));
-    Ok(findings)
+    let mut described = Vec::new();
+    for listed in tables {
+        match Description::table(&mut connection, listed.oid, &settings.publication).await {
+            Ok(table) => described.extend(table.map(|table| once_running(settings, listed, &table))),
+            Err(fault) if fault.is_transient() => return Err(fault),
+            Err(fault) => findings.extend(Finding::failed(fault)),
+        }
+    }
+    Ok(Checked { findings, tables: described })
+}
+
+/// The first run sets the replica identity that the config asks for.
+fn once_running(settings: &Settings, listed: &Listed, table: &Table) -> Table {
+    if !settings.full_identity {
+        return table.clone();
+    }
+    let key: Option<_> = listed.primary_key.iter().map(|name| table.find_column(name)).collect();
+    Table { key: key.unwrap_or_default(), whole_before: true, ..table.clone() }
 }
 
 async fn check_slot(

@@ -4,17 +4,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use wakeline_actors::Fault;
-use wakeline_actors::model::Table;
 use wakeline_actors::source::{LogGauge, Source};
 
-use super::catalog::{Description, Inventory, Listed};
+use super::catalog::Inventory;
 use super::memo::{Memo, TableMemo};
 use super::slot::{self, Slot};
 use super::survey::Database;
 use super::tables::TableReads;
 use super::wire::{Connection, Pool, code, quote_name};
 use super::{Postgres, Settings, capture, check};
-use crate::check::{Finding, TableKey};
+use crate::check::Checked;
 use crate::source::{Claim, Readable, Tailing, Upstream};
 
 #[async_trait(?Send)]
@@ -44,38 +43,13 @@ impl Upstream for Settings {
         Memo::parse(memo).ok().map(|memo| memo.server.system_id)
     }
 
-    async fn check(&self, reads_tables: bool, has_state: bool) -> Result<Vec<Finding>, Fault> {
+    async fn check(&self, reads_tables: bool, has_state: bool) -> Result<Checked, Fault> {
         check::check(self, reads_tables, has_state).await
     }
 
     async fn gauge(&self) -> Result<Option<LogGauge>, Fault> {
         let mut connection = Pool::open(&self.conninfo).await?.get().await?;
         Ok(Some(slot::gauge(&mut connection, &self.slot).await?))
-    }
-
-    async fn keys(&self) -> Result<Vec<TableKey>, Fault> {
-        let (_, inventory) = self.inspect().await?;
-        let key = |table: &Listed| {
-            let is_full = self.full_identity || table.identity == 'f';
-            let has_primary = !table.primary_key.is_empty();
-            let logs_primary =
-                is_full || (has_primary && table.primary_key.iter().all(|it| table.identity_columns.contains(it)));
-            TableKey {
-                name: table.name(),
-                columns: if logs_primary { table.primary_key.clone() } else { table.identity_columns.clone() },
-                whole_before: self.full_identity || inventory.tree(table).iter().all(|part| part.identity == 'f'),
-            }
-        };
-        Ok(capture::plan(self, &inventory).usable().map(key).collect())
-    }
-
-    async fn tables(&self) -> Result<Vec<Arc<Table>>, Fault> {
-        let (pool, inventory) = self.inspect().await?;
-        let (mut connection, mut tables) = (pool.get().await?, Vec::new());
-        for listed in capture::plan(self, &inventory).usable() {
-            tables.extend(Description::table(&mut connection, listed.oid, &self.publication).await?);
-        }
-        Ok(tables)
     }
 
     async fn read_tables(&self) -> Result<Option<Readable>, Fault> {

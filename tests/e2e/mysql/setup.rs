@@ -39,6 +39,17 @@ fn init_and_the_statements_that_check_prints_lead_to_a_running_service() {
 }
 
 #[test]
+fn check_tells_the_sinks_of_the_keys() {
+    for server in default_servers() {
+        let db = Db::new(server, "CREATE TABLE keyed (id int PRIMARY KEY); CREATE TABLE loose (n int)");
+        let sink = format!("[sinks.out]\ntype = 'kafka'\nbrokers = '{}'\n", KAFKA.brokers());
+        let service = Service::new(&(db.source("") + &sink + "topic_config = { cleanup.policy = 'compact' }"));
+        let report = service.check().expect(0).stdout;
+        assert!(report.contains("loose has no key") && !report.contains("keyed has no key"), "{report}");
+    }
+}
+
+#[test]
 fn it_logs_in_with_and_without_tls() {
     let certificates = Certificates::generate();
     let [ca, other_ca, cert, key] =

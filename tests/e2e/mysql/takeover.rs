@@ -120,7 +120,9 @@ fn a_start_that_the_server_lacks_is_no_start() {
         let config = |place: String| db.to_file(&format!("snapshot = 'never'\nstart_at = '{place}'"));
         let service = Service::new(&config(format!("{}.999999:4", file.split('.').next().unwrap())));
         assert_contains(&service.once().expect(1).stderr, "cannot be read from there");
+        assert_contains(&service.check().expect(1).stdout, "cannot be read from `start_at`");
         service.configure(&config(format!("{file}:{offset}")));
+        service.check().expect(0);
         service.once().expect(0);
         assert_eq!(story(&service.events()), ["INSERT 2"]);
     }
