@@ -51,6 +51,9 @@ pub async fn drop(config: &Config, name: &str, sink: Option<&str>, confirmed: bo
         Some(rest) => format!("Removed, but for {rest}"),
         None => "Removed.".into(),
     });
+    if config.cluster.is_some() {
+        terminal::say("If another node's status names it as left behind, run there: wakeline dismiss");
+    }
     Ok(())
 }
 

@@ -84,7 +84,7 @@ fn remind_of_slots(service: &Service) {
     for claim in service.claims_in_use() {
         let (place, source) = (claim.place, claim.source);
         let text = format!(
-            "{place} keeps WAL until wakeline runs again. If you are done with it: wakeline drop --config {config} {source}"
+            "{place} makes the server keep its log until wakeline runs again. If you are done with it: wakeline drop --config {config} {source}"
         );
         if std::io::stderr().is_terminal() {
             terminal::say(&format!("Note: {text}"))

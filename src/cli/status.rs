@@ -37,7 +37,7 @@ pub fn screen(status: &Value) -> Vec<String> {
     items(&status["sources"]).for_each(|source| screen.source(source));
     for left in items(&status["left_behind"]) {
         screen.0.push(format!(
-            "left behind: {}, which {} used, keeps WAL",
+            "left behind: {}, which {} used. If it is still there, the server keeps its log for it",
             text(&left["place"]),
             text(&left["source"])
         ));

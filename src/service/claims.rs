@@ -1,5 +1,7 @@
 //! Remembers each slot that a source has used, so that one which the config no longer names is not forgotten while it
 //! fills its server's disk. The list's JSON is part of the state format.
+//!
+//! Without the source's login nothing can ask whether the slot still exists, so no message may say that it does.
 
 use std::fmt;
 
@@ -28,7 +30,8 @@ impl fmt::Display for LeftBehind {
         let Self { source, place, removal, .. } = self;
         write!(
             f,
-            "{place}, which {source} used, is left behind and keeps WAL. If it is not needed, run there: {removal}"
+            "{place}, which {source} used, is left behind. If it is still there, the server keeps its log for it. \
+             To remove it, run there: {removal}"
         )
     }
 }

@@ -117,6 +117,6 @@ fn on_a_terminal_once_shows_progress_and_says_that_the_slot_keeps_wal() {
     assert_contains(&service.stdout(), "snapshot   [#");
     assert_contains(
         &service.stdout(),
-        "keeps WAL until wakeline runs again. If you are done with it: wakeline drop --config wakeline.toml db",
+        "keep its log until wakeline runs again. If you are done with it: wakeline drop --config wakeline.toml db",
     );
 }

@@ -71,7 +71,9 @@ fn what_is_added_gets_a_snapshot_and_other_sources_are_left_alone() {
     assert!(!service.request("GET", "/metrics", &[], "").1.contains(r#"wakeline_healthy{source="other"}"#));
     service.stop();
     service.spawn();
-    assert_contains(&service.wait_for_screen(&left), &format!("pg_drop_replication_slot('{}')", other.name));
+    let screen = service.wait_for_screen(&left);
+    assert_contains(&screen, &format!("pg_drop_replication_slot('{}')", other.name));
+    assert_contains(&screen, "If it is still there");
 
     service.reload(&(first("'public.a'") + &second));
     assert!(!service.cli(&["status"]).expect(0).stdout.contains("left behind"));
