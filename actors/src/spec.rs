@@ -97,6 +97,7 @@ pub enum LagLimit {
 impl std::fmt::Display for LagLimit {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
+            Self::Messages(1) => write!(f, "1 message"),
             Self::Messages(messages) => write!(f, "{messages} messages"),
             Self::Time(time) => write!(f, "{time:?}"),
         }

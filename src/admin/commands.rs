@@ -9,7 +9,7 @@ use wakeline_actors::{GapPolicy, Release, SourceHandle, Version};
 use super::views::{Message, Reloaded};
 use super::{Answer, ApiError, find_source, parse, requests};
 use crate::service::Service;
-use crate::wording::{list, list_held};
+use crate::wording::{counted, list, list_held};
 
 pub(super) fn done(source: &SourceHandle, message: String) -> Answer<Message> {
     tracing::info!(source = source.name(), "admin: {message}");
@@ -75,9 +75,9 @@ pub(super) async fn await_delivery(
 
 pub(super) async fn repair(service: Data<Service>, name: Path<String>, body: Payload) -> Answer<Message> {
     let (source, requests::Repair { table, sink, keys }) = (find_source(&service, &name)?, parse(body).await?);
-    let count = keys.len();
+    let count = counted(keys.len(), "key");
     let table = source.repair(&table, &sink, keys).await?;
-    done(&source, format!("repairing {count} keys of {table} for sink {sink}"))
+    done(&source, format!("repairing {count} of {table} for sink {sink}"))
 }
 
 pub(super) async fn retry(service: Data<Service>, name: Path<String>, body: Payload) -> Answer<Message> {

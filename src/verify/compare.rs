@@ -25,6 +25,7 @@ use super::report::Progress;
 use super::spill::{Entry, Kind, Spill};
 use super::{Subject, keys};
 use crate::sink::blocking;
+use crate::wording::counted;
 
 const ROUNDS: u32 = 10;
 /// How many keys are kept in memory, to be shown, read again or repaired.
@@ -190,7 +191,7 @@ impl Subject<'_> {
         let (mut spill, mut count) = (Spill::new(&self.run.options.temp_dir), 0);
         let subject = match state.findings.undecided.total() {
             0 => "reading".into(),
-            suspects => format!("reading {suspects} keys again"),
+            suspects => format!("reading {} again", counted(suspects, "key")),
         };
         for plan in plans {
             let is_same = plan.table().same_shape(&state.expected.table);

@@ -58,8 +58,7 @@ pub struct Expected {
 
 impl Expected {
     pub fn new(sink: &SinkSpec, dialect: Dialect, table: Arc<Table>, view: Table) -> Result<Self, Fault> {
-        let place = |name: &str| table.columns.iter().position(|column| column.name == name);
-        let origins: Vec<_> = view.columns.iter().filter_map(|column| place(&column.name)).collect();
+        let origins: Vec<_> = view.columns.iter().filter_map(|column| table.find_column(&column.name)).collect();
         let key: Vec<_> = view.key.iter().map(|&column| origins[column]).collect();
         let form = learn_form(sink, dialect, &table, &view, &origins, &key);
         let form =
@@ -85,7 +84,7 @@ impl Expected {
     pub fn form_after(&self, versions: &[DeliveredVersion]) -> Form {
         let mut form = Form::clone(&self.form);
         for (field, name) in form.columns.iter_mut().zip(self.view.columns.iter().map(|column| &column.name)) {
-            let type_id = self.table.columns.iter().find(|column| column.name == *name).map(|column| &column.type_id);
+            let type_id = self.table.find_column(name).map(|column| &self.table.columns[column].type_id);
             let lasting = versions.iter().rev().take_while(|version| version.types.get(name) == type_id).count();
             let (earlier, lasting) = versions.split_at(versions.len() - lasting);
             let since = lasting.first().map_or((u32::MAX, i64::MAX), |first| (first.version, first.since_ms));

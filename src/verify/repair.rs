@@ -7,6 +7,7 @@ use super::compare::Comparison;
 use super::report::Mismatch;
 use super::{Subject, keys};
 use crate::admin::requests;
+use crate::wording::counted;
 
 /// Well within the admin API's limit on a body, also once it is escaped.
 const REQUEST_BYTES: usize = 32 << 10;
@@ -58,7 +59,7 @@ impl Subject<'_> {
                 shell_word(&self.table.to_string())
             ),
         };
-        Ok((strays > 0).then(|| format!("{strays} keys cannot be repaired one by one. {remedy}")))
+        Ok((strays > 0).then(|| format!("{} cannot be repaired one by one. {remedy}", counted(strays, "key"))))
     }
 
     async fn snapshot(&self, truncate: bool) -> Result<(), Fault> {

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::record::FOREIGN;
 use super::spill::Place;
+use crate::wording::counted;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -112,7 +113,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:<10} {}", format!("{:?}", self.verdict).to_lowercase(), self.subject())?;
         if self.verdict != Verdict::Unverified || self.rows + self.records > 0 {
-            write!(f, ": {} rows, {} records", self.rows, self.records)?;
+            write!(f, ": {}, {}", counted(self.rows, "row"), counted(self.records, "record"))?;
         }
         let differences = [self.missing, self.extra, self.differing, self.undecided];
         let counts = differences.into_iter().chain([self.repaired]);
@@ -150,6 +151,16 @@ impl Progress {
 impl fmt::Display for Progress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [rows, records, offsets] = [&self.rows, &self.records, &self.offsets].map(|count| count.load(Relaxed));
-        write!(f, "{}: {}; {rows} rows, {records} of up to {offsets} records", self.subject, self.stage.lock())
+        let (rows, offsets) = (counted(rows, "row"), counted(offsets, "record"));
+        write!(f, "{}: {}; {rows}, {records} of up to {offsets}", self.subject, self.stage.lock())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn one_of_a_kind_is_singular() {
+        let report = super::Report { rows: 1, records: 1, ..Default::default() }.to_string();
+        assert!(report.ends_with(": 1 row, 1 record"), "{report}");
     }
 }

@@ -99,12 +99,17 @@ impl Subject<'_> {
         let remedy = format!("To send all rows: wakeline snapshot {source} {table} --sink {sink}");
         let cause = if *is_cut { "retention has cut the topic" } else { "the source has snapshot = \"never\"" };
         let notes = [
-            (report.undecided, format!("keys do not match yet, but {obstacle}")),
-            (report.unsent, format!("rows have no record, and {cause}. {remedy}")),
-            (report.partial, "rows were compared in part: their records lack a column, or predate its type".into()),
+            (report.undecided, ["key does", "keys do"], format!("not match yet, but {obstacle}")),
+            (report.unsent, ["row has", "rows have"], format!("no record, and {cause}. {remedy}")),
+            (
+                report.partial,
+                ["row was", "rows were"],
+                "compared in part: a record lacks a column, or predates its type".into(),
+            ),
         ];
-        let notes = notes.into_iter().filter(|(count, _)| *count > 0);
-        report.notes = notes.map(|(count, note)| format!("{count} {note}")).collect();
+        let notes = notes.into_iter().filter(|(count, ..)| *count > 0);
+        report.notes =
+            notes.map(|(count, subject, note)| format!("{count} {} {note}", subject[usize::from(count > 1)])).collect();
     }
 
     pub fn skipped(&self) -> Vec<Operation> {

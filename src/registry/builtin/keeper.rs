@@ -21,6 +21,7 @@ use super::catalog::{Catalog, Version};
 use super::topic::{self, Log};
 use super::{Known, Settings};
 use crate::sink::kafka::topics::IfAbsent;
+use crate::wording::counted;
 
 /// Between rounds that nobody asked for. They notice a deleted topic.
 const IDLE: Duration = Duration::from_secs(10);
@@ -125,7 +126,10 @@ impl Keeper {
         if missing.is_empty() {
             return Ok(());
         }
-        tracing::warn!("the topic {name} has lost {} schema versions; writing them back", missing.len());
+        tracing::warn!(
+            "the topic {name} has lost {}; writing back what it lacks",
+            counted(missing.len(), "schema version")
+        );
         log.append(&missing)?.into_iter().for_each(|schema| fresh.add(schema));
         if lost(fresh)?.is_empty() {
             return Ok(());
