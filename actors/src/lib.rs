@@ -42,4 +42,5 @@ pub use spec::{
     Tuning,
 };
 pub use store::{Store, StoreLimits};
+pub use supervisor::backoff_between;
 pub use witness::Witness;

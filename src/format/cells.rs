@@ -4,12 +4,12 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 
 use super::encoding::Encoding;
-use super::iso8601;
 use super::value::array::{self, Token};
 use super::value::binary::Hex;
 use super::value::decimal::Unscaled;
 use super::value::temporal::{self, Timestamp};
-use super::value::{Extended, Malformed, Scratch, decimal, scalar};
+use super::value::{Extended, Malformed, Scratch, decimal, map, scalar};
+use super::{iso8601, json};
 
 /// Why a cell cannot be written, and the remedy. It follows the column's name in the message.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,6 +40,21 @@ pub fn parsed<T>(
         write(out, parse(text)?);
         Ok(())
     })
+}
+
+/// Appends a map's cell as a JSON object.
+pub fn write_object(out: &mut Vec<u8>, text: &[u8], scratch: &mut Scratch) -> Result<(), Fault> {
+    out.push(b'{');
+    map::visit(text, scratch, |token| match token {
+        map::Token::Key(key) => {
+            json::write_string(out, key);
+            out.push(b':');
+        }
+        map::Token::Value(value) => json::write_optional(out, value, json::write_string),
+        map::Token::Separator => out.push(b','),
+    })?;
+    out.push(b'}');
+    Ok(())
 }
 
 pub fn boolean<E: Encoding>() -> CellWriter {

@@ -13,8 +13,13 @@ const FAILURE_WINDOW: Duration = Duration::from_secs(60);
 
 /// The wait before the next attempt, after `failures` in a row.
 pub(crate) fn backoff(failures: u32) -> Duration {
-    let doubled = FIRST_BACKOFF.saturating_mul(1 << failures.saturating_sub(1).min(8));
-    doubled.mul_f64(1.0 + fastrand::f64() / 4.0).min(MAX_BACKOFF)
+    backoff_between(FIRST_BACKOFF, MAX_BACKOFF, failures)
+}
+
+/// The same for a sink that must repeat a request itself, to keep its order.
+pub fn backoff_between(first: Duration, longest: Duration, failures: u32) -> Duration {
+    let doubled = first.saturating_mul(1 << failures.saturating_sub(1).min(16));
+    doubled.mul_f64(1.0 + fastrand::f64() / 4.0).min(longest)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, utoipa::ToSchema)]

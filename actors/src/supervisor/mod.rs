@@ -16,6 +16,7 @@ use tokio::time::Instant;
 
 pub use breaker::BreakerState;
 pub(crate) use breaker::backoff;
+pub use breaker::backoff_between;
 
 use self::breaker::Breaker;
 use crate::runtime::{ActorKind, Address, Mailbox, Probe, Role, Scope};

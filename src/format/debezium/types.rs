@@ -7,7 +7,6 @@ use super::converter::Converter;
 use super::{Binary, Decimals, Options, defaults, mysql, numbers, times};
 use crate::format::cells::{self, Base64, CellWriter, Fault};
 use crate::format::encoding::Json;
-use crate::format::value::map::{self, Token};
 use crate::format::value::{Scratch, binary, geometry};
 use crate::format::{json, signature};
 
@@ -127,16 +126,7 @@ fn map_as_json<C: Converter>() -> CellWriter {
     let (mut object, mut unescaped) = (Scratch::default(), Scratch::default());
     cells::writer(move |out, text| {
         object.with(|object| {
-            object.push(b'{');
-            map::visit(text, &mut unescaped, |token| match token {
-                Token::Key(key) => {
-                    json::write_string(object, key);
-                    object.push(b':');
-                }
-                Token::Value(value) => json::write_optional(object, value, json::write_string),
-                Token::Separator => object.push(b','),
-            })?;
-            object.push(b'}');
+            cells::write_object(object, text, &mut unescaped)?;
             C::string(out, object);
             Ok(())
         })

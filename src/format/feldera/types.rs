@@ -3,10 +3,12 @@
 use wakeline_actors::model::ValueType;
 
 use crate::format::cells::{self, CellWriter, Fault};
+use crate::format::encoding::Json;
+use crate::format::native::types::verbatim;
 use crate::format::value::decimal::{self, Numeric};
 use crate::format::value::scalar::{self, FloatForm};
 use crate::format::value::temporal::{self, Date};
-use crate::format::value::{Extended, Scratch, binary, map};
+use crate::format::value::{Extended, Scratch, binary};
 use crate::format::{iso8601, json, native};
 
 const NOT_FINITE: Fault = Fault("holds NaN or an infinity, which Feldera's numbers lack; set `values = \"text\"`");
@@ -22,11 +24,13 @@ pub fn writer(value_type: &ValueType) -> CellWriter {
             Ok(())
         }),
         ValueType::Decimal(_) => {
-            checked(|text| require(matches!(decimal::numeric(text)?, Numeric::Finite(_)), NOT_FINITE))
+            verbatim::<Json, _>(|text| require(matches!(decimal::numeric(text)?, Numeric::Finite(_)), NOT_FINITE))
         }
-        ValueType::Date => checked(|text| in_range(temporal::date(text)?, |date| *date).map(drop)),
-        ValueType::Time { .. } => checked(|text| require(temporal::time(text)?.hour < 24, END_OF_DAY)),
-        ValueType::Timestamp { .. } => checked(|text| in_range(temporal::timestamp(text)?, |at| at.date).map(drop)),
+        ValueType::Date => verbatim::<Json, _>(|text| in_range(temporal::date(text)?, |date| *date).map(drop)),
+        ValueType::Time { .. } => verbatim::<Json, _>(|text| require(temporal::time(text)?.hour < 24, END_OF_DAY)),
+        ValueType::Timestamp { .. } => {
+            verbatim::<Json, _>(|text| in_range(temporal::timestamp(text)?, |at| at.date).map(drop))
+        }
         ValueType::TimestampTz { .. } => cells::writer(|out, text| {
             let timestamp = in_range(temporal::utc_timestamp(text)?, |at| at.date)?;
             json::quoted(out, |out| {
@@ -44,7 +48,10 @@ pub fn writer(value_type: &ValueType) -> CellWriter {
             out.push(b']');
             Ok(())
         }),
-        ValueType::Map => object(),
+        ValueType::Map => {
+            let mut scratch = Scratch::default();
+            cells::writer(move |out, text| cells::write_object(out, text, &mut scratch))
+        }
         ValueType::Array { element, delimiter } => cells::array(writer(element), *delimiter, None),
         _ => native::types::writer(value_type),
     }
@@ -71,26 +78,4 @@ fn in_range<T>(value: Extended<T>, date: impl Fn(&T) -> Date) -> Result<T, Fault
         Extended::Finite(value) if (1..=9999).contains(&date(&value).year) => Ok(value),
         _ => Err(OUT_OF_RANGE),
     }
-}
-
-/// The cell itself as a string. Text that passes `check` needs no escape.
-fn checked(check: impl Fn(&[u8]) -> Result<(), Fault> + 'static) -> CellWriter {
-    cells::writer(move |out, text| check(text).map(|()| json::write_plain_string(out, text)))
-}
-
-fn object() -> CellWriter {
-    let mut scratch = Scratch::default();
-    cells::writer(move |out, text| {
-        out.push(b'{');
-        map::visit(text, &mut scratch, |token| match token {
-            map::Token::Key(key) => {
-                json::write_string(out, key);
-                out.push(b':');
-            }
-            map::Token::Value(value) => json::write_optional(out, value, json::write_string),
-            map::Token::Separator => out.push(b','),
-        })?;
-        out.push(b'}');
-        Ok(())
-    })
 }

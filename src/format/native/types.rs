@@ -2,10 +2,10 @@
 
 use wakeline_actors::model::ValueType;
 
-use crate::format::cells::{self, CellWriter};
+use crate::format::cells::{self, CellWriter, Fault};
 use crate::format::encoding::{Encoding, Json};
 use crate::format::value::scalar::{self, FloatForm};
-use crate::format::value::{Malformed, binary, decimal, interval, temporal};
+use crate::format::value::{binary, decimal, interval, temporal};
 use crate::format::{iso8601, json, signature};
 
 /// A pattern for the types whose cells are written as they are, as strings, in JSON and in Avro.
@@ -37,7 +37,7 @@ pub fn writer(value_type: &ValueType) -> CellWriter {
             }
             Ok(())
         }),
-        ValueType::Decimal(_) => verbatim::<Json>(|text| decimal::numeric(text).map(drop)),
+        ValueType::Decimal(_) => verbatim::<Json, _>(|text| decimal::numeric(text).map(drop)),
         ValueType::Money { scale } => cells::money_string::<Json>(*scale),
         ValueType::Json => cells::writer(|out, text| {
             // The database has checked the document.
@@ -49,22 +49,22 @@ pub fn writer(value_type: &ValueType) -> CellWriter {
             Ok(())
         }),
         ValueType::Date => cells::extended_string::<Json, _>(temporal::date, iso8601::write_date),
-        ValueType::Time { .. } => verbatim::<Json>(|text| temporal::time(text).map(drop)),
+        ValueType::Time { .. } => verbatim::<Json, _>(|text| temporal::time(text).map(drop)),
         ValueType::TimeTz => zoned_time::<Json>(),
         ValueType::Timestamp { .. } => cells::extended_string::<Json, _>(temporal::timestamp, |out, timestamp| {
             iso8601::write_timestamp(out, timestamp, 0)
         }),
         ValueType::TimestampTz { .. } => cells::utc_string::<Json>(temporal::utc_timestamp, 0),
-        ValueType::Interval => verbatim::<Json>(|text| interval::interval(text).map(drop)),
+        ValueType::Interval => verbatim::<Json, _>(|text| interval::interval(text).map(drop)),
         ValueType::Array { element, delimiter } => cells::array(writer(element), *delimiter, None),
         ValueType::Uuid | plain_text!() => cells::string::<Json>(),
     }
 }
 
 /// The cell itself as a string. Text that passes `check` needs no escape.
-pub fn verbatim<E: Encoding>(check: impl Fn(&[u8]) -> Result<(), Malformed> + 'static) -> CellWriter {
+pub fn verbatim<E: Encoding, F: Into<Fault>>(check: impl Fn(&[u8]) -> Result<(), F> + 'static) -> CellWriter {
     cells::writer(move |out, text| {
-        check(text)?;
+        check(text).map_err(Into::<Fault>::into)?;
         E::plain_string(out, |out| out.extend_from_slice(text));
         Ok(())
     })

@@ -37,7 +37,7 @@ pub fn map(value_type: &ValueType) -> (Schema, CellWriter) {
         ValueType::Decimal(Some(size)) => sized_decimal(*size),
         // No one scale would fit every value.
         ValueType::Decimal(None) => {
-            (string_of("decimal text"), verbatim::<Avro>(|text| decimal::numeric(text).map(drop)))
+            (string_of("decimal text"), verbatim::<Avro, _>(|text| decimal::numeric(text).map(drop)))
         }
         &ValueType::Money { scale } => (decimal_type(MONEY_DIGITS, scale.into()), cells::money_units::<Avro>()),
         ValueType::Uuid => (Kind::String.logical("uuid"), cells::string::<Avro>()),
@@ -54,7 +54,7 @@ pub fn map(value_type: &ValueType) -> (Schema, CellWriter) {
         ValueType::TimeTz => (string_of("zoned time text"), zoned_time::<Avro>()),
         // Avro's duration has no sign and no microseconds.
         ValueType::Interval => {
-            (string_of("interval text"), verbatim::<Avro>(|text| interval::interval(text).map(drop)))
+            (string_of("interval text"), verbatim::<Avro, _>(|text| interval::interval(text).map(drop)))
         }
         ValueType::Array { element, delimiter } => {
             let (items, write) = map(element);

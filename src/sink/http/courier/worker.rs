@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use wakeline_actors::Fault;
 use wakeline_actors::format::{Record, Records};
+use wakeline_actors::{Fault, backoff_between};
 
 use super::{Batch, Completion, Endpoint, Event, Setback, Shared};
 use crate::format::labelled::Label;
@@ -144,7 +144,7 @@ impl<E: Endpoint> Round<'_, E> {
 
     /// Calls until the server takes or refuses.
     fn persist<T>(&self, call: impl Fn() -> Result<T, Setback>) -> Result<Result<T, String>, Stop> {
-        let mut backoff = FIRST_BACKOFF;
+        let mut failures = 0;
         loop {
             self.wait(Duration::ZERO)?;
             let answer = match call() {
@@ -153,8 +153,9 @@ impl<E: Endpoint> Round<'_, E> {
                 Err(Setback::Outdated(fault)) => return Err(Stop::Outdated(fault)),
                 Err(Setback::Retry(fault, asked)) => {
                     *self.shared.trouble.lock() = Some(fault);
+                    failures += 1;
+                    let backoff = backoff_between(FIRST_BACKOFF, E::LONGEST_BACKOFF, failures);
                     self.wait(backoff.max(asked.unwrap_or_default()))?;
-                    backoff = (backoff * 2).min(E::LONGEST_BACKOFF);
                     continue;
                 }
             };
