@@ -18,6 +18,9 @@ const LAYERS: [&[&str]; 10] = [
     &["cli"],
 ];
 
+/// The crate's roots, and what only tests use.
+const EXEMPT: [&str; 5] = ["lib", "main", "fuzzing", "generated", "layers"];
+
 fn layer(module: &str) -> Option<usize> {
     LAYERS.iter().position(|layer| layer.contains(&module))
 }
@@ -37,7 +40,10 @@ fn no_module_uses_one_that_is_built_on_it() {
     let mut wrong = Vec::new();
     for (file, code) in sources(Path::new("src")) {
         let own = file.split(['/', '.']).nth(1).unwrap();
-        let Some(height) = layer(own) else { continue };
+        let Some(height) = layer(own) else {
+            assert!(EXEMPT.contains(&own), "give the module {own} a place in LAYERS");
+            continue;
+        };
         for found in path.captures_iter(&code) {
             let used = word.captures_iter(&found[1]).map(|name| name[1].to_owned());
             let above = used.filter(|used| used != own && layer(used).is_some_and(|other| other >= height));

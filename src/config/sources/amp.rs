@@ -95,6 +95,7 @@ mod tests {
             (format!("{whole}ca_file = 'Cargo.toml'"), "only with amps://"),
             (format!("{whole}ca_file = 'Cargo.toml'").replace("amp:", "amps:"), "no certificate"),
             (format!("{whole}snapshot = 'never'"), "`snapshot` applies only with a database"),
+            (format!("{whole}start_at = '7'"), "`start_at` applies only with a postgres://"),
             (format!("{whole}exclude_tables = ['a.b']"), "applies only with a database"),
             (format!("{whole}on_gap = 'resnapshot'"), "no snapshots"),
         ] {

@@ -116,11 +116,13 @@ pub fn resolve(
 
 fn resolve_one(name: &str, section: &Source, base: &Path, state_dir: &Path) -> Result<SourceConfig, Mistake> {
     let kind = Kind::of(&section.url.get_ref().0).map_err(|reason| unusable_url(section, reason))?;
-    let is_amp = kind == Kind::Amp;
-    only_if!(section, is_amp, "an amp:// or amps:// `url`": query table key token retention ca_file);
-    only_if!(section, !is_amp, "a database as the source": password password_file password_command tables snapshot
+    // Keys are refused for every kind that is not named here, so that a new one ignores none.
+    let is_database = matches!(kind, Kind::Postgres | Kind::Mysql);
+    only_if!(section, kind == Kind::Amp, "an amp:// or amps:// `url`": query table key token retention ca_file);
+    only_if!(section, is_database, "a database as the source": password password_file password_command tables snapshot
         snapshot_threads snapshot_rate slot publication failover unchanged_toast replica_identity messages pacing
-        schemas start_at table_skip_operations table_keys columns);
+        schemas table_skip_operations table_keys columns);
+    only_if!(section, matches!(kind, Kind::Postgres | Kind::Mysql), "a postgres://, mysql:// or mariadb:// `url`": start_at);
     only_if!(section, kind == Kind::Postgres, "a postgres:// `url`": slot publication failover unchanged_toast
         replica_identity messages pacing);
     if let Some(threads) =
@@ -151,12 +153,12 @@ fn resolve_one(name: &str, section: &Source, base: &Path, state_dir: &Path) -> R
         compatibility: section.compatibility.0,
         table_compatibility: Rules::new(rules::by_pattern(&section.table_compatibility, 2, |_, choice| Ok(choice.0))?),
         on_incompatible: section.on_incompatible.0,
-        initial_snapshot: !is_amp && value(&section.snapshot).unwrap_or_default().0 == Snapshot::Initial,
+        initial_snapshot: is_database && value(&section.snapshot).unwrap_or_default().0 == Snapshot::Initial,
         snapshot_threads: value(&section.snapshot_threads).map_or(2, |threads| threads.get().into()),
         snapshot_rate: value(&section.snapshot_rate).map(Into::into),
         on_gap: value(&section.on_gap).unwrap_or_default().0,
         max_retained_log: section.max_retained_log.map_or(4096 * MIB, |size| size.0),
-        fetch_unchanged: !is_amp && value(&section.unchanged_toast).unwrap_or_default().0 == UnchangedToast::Fetch,
+        fetch_unchanged: is_database && value(&section.unchanged_toast).unwrap_or_default().0 == UnchangedToast::Fetch,
         skip_operations,
         sinks: Vec::new(),
     })
