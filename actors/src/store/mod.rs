@@ -83,13 +83,21 @@ impl Store {
 
     /// Deletes all that is kept for a source.
     pub fn forget(&self, source: &str) -> Result<(), Fault> {
-        self.delete([Key::source(source)])
+        self.delete([Key::source(source)], Writes::default())
     }
 
-    /// Deletes all that is kept for one of a source's sinks. False if there is nothing.
+    /// Deletes what is kept for one of a source's sinks. False if there is nothing.
+    ///
+    /// The ids of its last commits stay, with that of one in doubt. Should it return, its copy of the state would
+    /// otherwise pass for newer than the store, and replace it.
     pub fn forget_sink(&self, source: &str, sink: &str) -> Result<bool, Fault> {
         let is_known = !self.keys(&Key::new(source, Kind::Cursor).text(sink))?.is_empty();
         use Kind::*;
+        let (key, mut writes) = (|kind| Key::new(source, kind).text(sink), Writes::default());
+        if let Some((in_doubt, _)) = self.put_aside(&key(Pending))? {
+            let known: Vec<u64> = self.get(&key(Commit))?.unwrap_or_default();
+            writes.put(key(Commit), &[known, vec![in_doubt]].concat());
+        }
         let kinds = [
             Cursor,
             Standing,
@@ -104,12 +112,12 @@ impl Store {
             Marks,
             Lost,
             Provisional,
+            Pending,
         ];
-        self.delete(kinds.map(|kind| Key::new(source, kind).text(sink))).map(|()| is_known)
+        self.delete(kinds.map(key), writes).map(|()| is_known)
     }
 
-    fn delete(&self, prefixes: impl IntoIterator<Item = Key>) -> Result<(), Fault> {
-        let mut writes = Writes::default();
+    fn delete(&self, prefixes: impl IntoIterator<Item = Key>, mut writes: Writes) -> Result<(), Fault> {
         for prefix in prefixes {
             writes.delete_values(prefix.clone());
             writes.delete_batches(prefix);
@@ -310,6 +318,20 @@ mod tests {
         put(&new, key.clone(), 2).unwrap();
         assert!(put(&old, key.clone(), 1).is_err());
         assert_eq!(store.get(&key).unwrap(), Some(2));
+    }
+
+    #[test]
+    fn a_forgotten_sink_leaves_only_the_ids_of_its_commits() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path(), StoreLimits::default()).unwrap();
+        let (key, mut writes) = (|kind| Key::new("shop", kind).text("a"), Writes::default());
+        writes.put(key(Kind::Cursor), &0);
+        writes.put(key(Kind::Commit), &[1]);
+        writes.put_aside(key(Kind::Pending), 2, &writes.clone());
+        store.write(writes, Durability::Synced).unwrap();
+        assert!(store.forget_sink("shop", "a").unwrap());
+        assert!(!store.has_batch(&key(Kind::Pending)).unwrap());
+        assert_eq!(store.scan::<Vec<u64>>(&Key::source("shop")).unwrap(), [[1, 2]]);
     }
 
     #[test]
