@@ -232,10 +232,22 @@ fn an_existing_slot_and_publication_are_resumed_where_they_stand() {
 fn a_table_that_is_renamed_away_and_back_has_a_gap() {
     let db = Database::new(&Load::table("ev", 1));
     let service = Service::start(&db.to_file("tables = ['public.ev']"));
-    db.run("ALTER TABLE ev RENAME TO away; INSERT INTO away VALUES (2, 0); ALTER TABLE away RENAME TO ev");
-    service.wait_for_text("renamed and renamed back");
-    service.cli(&["recover", "db", "--resnapshot", "--table", "ev"]).expect(0);
-    assert_eq!(service.all_events(&db).of("ev").fold(), db.rows("ev"));
+    for (id, ends_before_a_survey) in [(2, false), (3, true)] {
+        ends_before_a_survey.then(|| service.stop());
+        db.run(&format!(
+            "ALTER TABLE ev RENAME TO away; INSERT INTO away VALUES ({id}, 0); ALTER TABLE away RENAME TO ev"
+        ));
+        if ends_before_a_survey {
+            service.once();
+            service.spawn();
+        }
+        service.wait_for_text("renamed and renamed back");
+        service.cli(&["recover", "db", "--resnapshot", "--table", "ev"]).expect(0);
+        assert_eq!(service.all_events(&db).of("ev").fold(), db.rows("ev"));
+    }
+    service.stop();
+    service.once().expect(0);
+    assert_eq!(service.gaps().len(), 2);
 }
 
 #[test]

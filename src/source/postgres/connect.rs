@@ -9,6 +9,7 @@ use wakeline_actors::source::{PastGap, Resume, Session};
 use super::catalog::Inventory;
 use super::lsn::{Lsn, visible_end};
 use super::memo::Memo;
+use super::passed_over::PassedOver;
 use super::slot::{self, Slot};
 use super::survey::Database;
 use super::wire::{Connection, Pool, code, quote_name};
@@ -82,6 +83,8 @@ pub(super) async fn connect(source: &Postgres, resume: Resume) -> Result<Session
     }
     let database = Database::new(settings.clone(), pool.clone(), Memo { server, ..known.unwrap_or_default() });
     drop(sql);
+    let judged = database.memo.lock().judged;
+    *database.passed_over.lock().await = PassedOver::load(resume.notebook.clone(), judged).await?;
     let mut survey = database.survey(gap.is_some()).await?;
     // `tail` has no memo of its last run, but the publication shows which tables that one lacked.
     if settings.tailing.is_some() && existing.is_some() && resume.position.is_none() {

@@ -44,6 +44,9 @@ pub struct Memo {
     pub tables: BTreeMap<u32, TableMemo>,
     /// The tables that had a row filter or column list when they were last in the publication.
     pub narrowed: BTreeSet<u32>,
+    /// The number of the last sighting in `passed_over` that a survey has judged.
+    #[serde(default)]
+    pub judged: u64,
 }
 
 impl Memo {

@@ -10,6 +10,7 @@ pub(crate) mod fuzzing;
 mod lsn;
 mod memo;
 mod obstacles;
+mod passed_over;
 mod publication;
 mod slot;
 mod starter;

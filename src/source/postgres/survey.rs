@@ -13,6 +13,7 @@ use super::amend::amend;
 use super::capture::{self, Capture};
 use super::catalog::{Inventory, Listed, Relation};
 use super::memo::{Memo, TableMemo};
+use super::passed_over::PassedOver;
 use super::wire::{Connection, Error, Pool, code};
 
 /// One connection's view of the database, shared by its stream, its surveys and its snapshots.
@@ -22,8 +23,7 @@ pub struct Database {
     pub memo: Mutex<Memo>,
     /// Every primary key seen since connecting. The log may still hold rows of a table that has been dropped.
     pub primary_keys: Mutex<HashMap<u32, Vec<String>>>,
-    /// Captured tables that had changes under a name that is not captured, since the last survey.
-    passed_over: Mutex<BTreeSet<u32>>,
+    pub passed_over: tokio::sync::Mutex<PassedOver>,
 }
 
 impl Database {
@@ -34,7 +34,7 @@ impl Database {
             pool,
             memo: Mutex::new(memo),
             primary_keys: Mutex::new(primary_keys),
-            passed_over: Mutex::default(),
+            passed_over: Default::default(),
         })
     }
 
@@ -44,7 +44,7 @@ impl Database {
         if !tables.matches(&relation.name) {
             let was_captured = |table: &TableMemo| commit_time_us.is_none_or(|time| time > table.since_us);
             if self.memo.lock().tables.get(&relation.oid).is_some_and(was_captured) {
-                self.passed_over.lock().insert(relation.oid);
+                self.passed_over.lock().await.add(relation.oid).await?;
             }
             return Ok(false);
         }
@@ -62,9 +62,9 @@ impl Database {
     /// `after_gap` forgives what has changed, since the gap in the whole log covers it.
     pub async fn survey(&self, after_gap: bool) -> Result<Survey, Fault> {
         let (settings, mut connection) = (&*self.settings, self.pool.get().await?);
-        let passed_over = std::mem::take(&mut *self.passed_over.lock());
-        let mut inventory = Inventory::load(&mut connection, &settings.publication).await?;
         let known = self.memo.lock().clone();
+        let (passed_over, judged) = self.passed_over.lock().await.since(known.judged);
+        let mut inventory = Inventory::load(&mut connection, &settings.publication).await?;
         let stamp = inventory.publication.as_ref().map(|publication| publication.stamp.clone());
         if let Some(reason) = known.publication_gap(&settings.publication, stamp.as_ref()).filter(|_| !after_gap) {
             // Connecting again finds it too, and follows `on_gap`.
@@ -97,13 +97,19 @@ impl Database {
             ..Survey::default()
         };
         let selection = settings.tables.fingerprint();
-        let mut memo =
-            Memo { server: known.server.clone(), publication: stamp, selection, tables: BTreeMap::new(), narrowed };
+        let mut memo = Memo {
+            server: known.server.clone(),
+            publication: stamp,
+            selection,
+            tables: BTreeMap::new(),
+            narrowed,
+            judged,
+        };
         for (table, membership) in capture.captured {
             let (name, before) = (table.name(), known.tables.get(&table.oid));
             let kept = before.filter(|before| before.name == name);
             let since_us = kept.map_or_else(now_us, |kept| kept.since_us);
-            if kept.is_some() && passed_over.contains(&table.oid) {
+            if kept.is_some() && passed_over.contains(&table.oid) && !after_gap {
                 survey.gaps.push((
                     name.clone(),
                     "it was renamed and renamed back, and its changes in between were not captured".into(),
