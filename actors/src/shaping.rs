@@ -40,6 +40,13 @@ impl SourceSpec {
         self.shaping.as_ref().and_then(|shaping| shaping.view(table).ok()).map_or(Cow::Borrowed(table), Cow::Owned)
     }
 
+    /// The table's columns that sinks see as its key, or none if those are its own.
+    pub(crate) fn chosen_key(&self, table: &Table) -> Vec<usize> {
+        let view = self.view(table);
+        let key: Vec<_> = view.key.iter().filter_map(|&column| table.find_column(&view.columns[column].name)).collect();
+        if key == table.key { Vec::new() } else { key }
+    }
+
     pub(crate) fn hides(&self, table: &TableName, column: &str) -> bool {
         self.shaping.as_ref().is_some_and(|shaping| shaping.hides(table, column))
     }
@@ -75,10 +82,8 @@ fn baseline_keys(spec: &SourceSpec, table: &Table) -> impl Iterator<Item = Key> 
 /// Checks the rules against the tables as they are now, before anything is sent.
 pub(crate) async fn begin(store: &Store, spec: &Arc<SourceSpec>, session: &Session) -> Result<(), Fault> {
     let Some(shaping) = spec.shaping.clone() else { return Ok(()) };
-    let (spec, mut tables) = (spec.clone(), Vec::new());
-    for captured in &session.survey.tables {
-        tables.extend(session.tables.describe(&captured.name).await?);
-    }
+    let names: Vec<_> = session.survey.tables.iter().map(|table| &table.name).collect();
+    let (spec, tables) = (spec.clone(), session.tables.describe(&names).await?);
     store.run(move |store| set_baselines(store, &spec, &*shaping, &tables)).await
 }
 

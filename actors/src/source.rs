@@ -199,9 +199,9 @@ pub trait Tables: Send + Sync {
     /// A position that lies behind every transaction committed so far, and that the log will soon reach.
     async fn log_end(&self) -> Result<u64, Fault>;
 
-    /// A captured table's columns, if they are known before it has a change.
-    async fn describe(&self, _table: &TableName) -> Result<Option<Arc<Table>>, Fault> {
-        Ok(None)
+    /// Those of these captured tables whose columns are known before they have a change.
+    async fn describe(&self, _tables: &[&TableName]) -> Result<Vec<Arc<Table>>, Fault> {
+        Ok(Vec::new())
     }
 
     async fn seam(&self) -> Result<Arc<Seam>, Fault>;

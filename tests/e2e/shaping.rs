@@ -124,3 +124,34 @@ fn chosen_keys_and_skipped_operations_go_by_table() {
     db.run("INSERT INTO a VALUES (2, 'z')");
     service.wait_for_text("its keys would have other bytes");
 }
+
+#[test]
+fn every_one_of_many_tables_is_guarded_from_before_its_first_change() {
+    let create = |number| format!("CREATE TABLE t{number} (id int PRIMARY KEY, secret{number} text);");
+    let db = Database::new(&(1..=205).map(create).collect::<String>());
+    let service = Service::after_one_run(&db.to_file("snapshot = 'never'\ncolumns.mask = { '*.secret*' = 2 }"));
+    db.run(
+        "ALTER TABLE t205 RENAME secret205 TO open; INSERT INTO t205 VALUES (1, 'x'); INSERT INTO t2 VALUES (1, 'x')",
+    );
+    assert_contains(
+        &service.once().expect(1).stderr,
+        "public.t205.open may be the hidden column public.t205.secret205",
+    );
+    assert_eq!(service.events().iter().map(|line| &line.after()["secret2"]).collect::<Vec<_>>(), ["**"]);
+}
+
+#[test]
+fn a_change_of_a_chosen_key_counts_as_a_delete_and_an_insert() {
+    let db =
+        Database::new("CREATE TABLE k (id int PRIMARY KEY, gone text, n int); ALTER TABLE k REPLICA IDENTITY FULL");
+    let rules = "table_keys = { 'public.k' = ['n'] }\ncolumns.exclude = ['*.gone']";
+    let service = Service::start(&(db.to_file(rules) + "format = 'debezium'\ntransaction_metadata = true\n"));
+    db.run("INSERT INTO k VALUES (1, 'a', 1); UPDATE k SET n = 2; UPDATE k SET gone = 'b'; UPDATE k SET id = 2, n = 3");
+    let events = service.all_events(&db);
+    let payload = |line: &Line| line.value.get("payload").unwrap_or(&line.value).clone();
+    let show = |change: serde_json::Value| {
+        format!("{}{}", change["op"].as_str().unwrap(), change["transaction"]["total_order"])
+    };
+    assert_eq!(events.of("k").iter().map(payload).map(show).collect::<Vec<_>>(), ["c1", "d2", "c3", "u4", "d5", "c6"]);
+    assert_eq!(payload(&events.of("transaction")[1])["event_count"], 6);
+}

@@ -266,8 +266,8 @@ impl Assembler {
 
     async fn dispatch(&mut self, mut funded: Funded, through: Position) -> Result<(), Fault> {
         let batch = &mut funded.batch;
-        self.versions.tag(&self.chain, batch, false).await?;
-        split_key_changes(batch);
+        let chosen_keys = self.versions.tag(&self.chain, batch, false).await?;
+        split_key_changes(batch, &chosen_keys);
         skips::apply(&self.chain, batch);
         self.windows.note_touched(batch);
         let floor = self.through.commit;
@@ -317,8 +317,11 @@ impl Assembler {
 }
 
 /// Turns each update that changed its key into a delete and an insert, so that the old key does not live on downstream.
-fn split_key_changes(batch: &mut Batch) {
-    let moves = |batch: &Batch, index: usize| batch.event(index).changes_key();
+fn split_key_changes(batch: &mut Batch, chosen_keys: &[Vec<usize>]) {
+    let moves = |batch: &Batch, index: usize| {
+        let event = batch.event(index);
+        event.changes_key() || event.changes_any(&chosen_keys[event.change.table as usize])
+    };
     if !(0..batch.changes.len()).any(|index| moves(batch, index)) {
         return;
     }

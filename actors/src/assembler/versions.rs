@@ -12,6 +12,7 @@ use crate::store::{Durability, Writes};
 struct Known {
     untagged: Arc<Table>,
     tagged: Arc<Table>,
+    chosen_key: Vec<usize>,
 }
 
 #[derive(Default)]
@@ -21,14 +22,15 @@ pub(super) struct Versions {
 }
 
 impl Versions {
-    pub async fn tag(&mut self, chain: &Chain, batch: &mut Batch, in_snapshot: bool) -> Result<(), Fault> {
+    /// Returns the chosen key of each of the batch's tables, which is too costly to work out for every batch.
+    pub async fn tag(&mut self, chain: &Chain, batch: &mut Batch, in_snapshot: bool) -> Result<Vec<Vec<usize>>, Fault> {
         let (known, others) = match in_snapshot {
             true => (&mut self.in_snapshots, &mut self.in_log),
             false => (&mut self.in_log, &mut self.in_snapshots),
         };
-        let mut has_asked = false;
+        let (mut has_asked, mut chosen_keys) = (false, vec![Vec::new(); batch.tables.len()]);
         // In the order of their first changes, so a table that is altered within the batch is met in log order.
-        for index in 0..batch.tables.len() {
+        for (index, chosen_key) in chosen_keys.iter_mut().enumerate() {
             let untagged = batch.tables[index].clone();
             if untagged.kind != TableKind::Rows {
                 continue;
@@ -36,6 +38,7 @@ impl Versions {
             let same = |known: &&Known| Arc::ptr_eq(&known.untagged, &untagged) || known.untagged == untagged;
             if let Some(known) = known.get(&untagged.name).filter(same) {
                 batch.replace_table(index, known.tagged.clone());
+                chosen_key.clone_from(&known.chosen_key);
                 continue;
             }
             // A shape that only rolled-back changes had is no version.
@@ -50,12 +53,13 @@ impl Versions {
             if others.get(&untagged.name).is_some_and(|other| other.tagged.version < tagged.version) {
                 others.remove(&untagged.name);
             }
-            known.insert(untagged.name.clone(), Known { untagged, tagged });
+            *chosen_key = chain.spec.chosen_key(&tagged);
+            known.insert(untagged.name.clone(), Known { untagged, tagged, chosen_key: chosen_key.clone() });
         }
         // Once for all of the batch's tables. Even a known version may be from a generation that ended before its sync.
         if has_asked {
             chain.store.apply(Writes::default(), Durability::Synced).await?;
         }
-        Ok(())
+        Ok(chosen_keys)
     }
 }

@@ -52,10 +52,16 @@ impl<'a> Event<'a> {
     /// Whether it is an update that gives its row another key.
     #[inline]
     pub fn changes_key(self) -> bool {
+        self.changes_any(&self.table().key)
+    }
+
+    /// Whether it is an update that is known to change one of these columns.
+    #[inline]
+    pub(crate) fn changes_any(self, columns: &[usize]) -> bool {
         let (Some(before), Some(after)) = (self.before(), self.after()) else { return false };
         let differs =
             |&column: &usize| before.cell(column) != Cell::Absent && before.cell(column) != after.cell(column);
-        self.table().key.iter().any(differs)
+        columns.iter().any(differs)
     }
 
     /// `None` unless a sink counts changes, and for what is not a table's change in the log.

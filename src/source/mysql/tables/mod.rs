@@ -86,8 +86,8 @@ impl Tables for Reads {
         self.shared.log_end(&mut *self.shared.pool.get().await?).await
     }
 
-    async fn describe(&self, table: &TableName) -> Result<Option<Arc<Table>>, Fault> {
-        Ok(self.shared.definition(table).map(|definition| Arc::new(definition.table(table))))
+    async fn describe(&self, tables: &[&TableName]) -> Result<Vec<Arc<Table>>, Fault> {
+        Ok(tables.iter().filter_map(|table| Some(Arc::new(self.shared.definition(table)?.table(table)))).collect())
     }
 
     async fn seam(&self) -> Result<Arc<Seam>, Fault> {

@@ -9,7 +9,7 @@ use wakeline_actors::model::{Column, Table, TableName};
 
 use super::relation::{Relation, RelationColumn};
 use super::types::{self, TypeId};
-use crate::source::postgres::wire::{Connection, Error, quote_name};
+use crate::source::postgres::wire::{Connection, Error, array, quote_name};
 
 #[derive(Deserialize, PartialEq)]
 pub struct CatalogColumn {
@@ -54,14 +54,23 @@ pub fn quote_table(table: &TableName) -> String {
 pub const TREE: &str = "RECURSIVE tree(oid) AS (SELECT $1::oid UNION ALL
     SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid JOIN pg_class c ON c.oid = inhrelid AND c.relispartition)";
 
+/// Few enough that a statement stays short, and its answer small.
+const TABLES_AT_ONCE: usize = 200;
+
 impl Description {
     pub async fn load(connection: &mut Connection, oid: u32, publication: &str) -> Result<Option<Self>, Error> {
+        let rows = connection.rows_prepared(&Self::query(connection.version), &[&oid.to_string(), publication]).await?;
+        rows.first().map(|row| row.json(0)).transpose()
+    }
+
+    /// Of the table `$1` in the publication `$2`.
+    fn query(version: u32) -> String {
         // The server ignores a table's row filter if its whole schema is published too.
         let filtered = "r.prqual IS NOT NULL AND NOT EXISTS (
             SELECT FROM pg_publication_namespace WHERE pnpubid = p.oid AND pnnspid = c.relnamespace)";
         let (column_list, has_row_filter) =
-            if connection.version >= 15 { ("r.prattrs::int2[]", filtered) } else { ("NULL::int2[]", "false") };
-        let generated = if connection.version >= 18 { "attgenerated = 's' AND p.pubgencols = 's'" } else { "false" };
+            if version >= 15 { ("r.prattrs::int2[]", filtered) } else { ("NULL::int2[]", "false") };
+        let generated = if version >= 18 { "attgenerated = 's' AND p.pubgencols = 's'" } else { "false" };
         let key = |which: &str| {
             format!(
                 "(SELECT coalesce(json_agg(json_build_object('name', attname, 'base_type', (
@@ -75,7 +84,7 @@ impl Description {
                   WHERE indrelid = c.oid AND {which} AND indimmediate AND n <= indnkeyatts AND attrelid = c.oid AND a.attnum = k.attnum)"
             )
         };
-        let sql = format!(
+        format!(
             "WITH {TREE} SELECT json_build_object(
                 'oid', c.oid::int8, 'schema', nspname, 'name', relname, 'is_partitioned', relkind = 'p', 'identity', relreplident,
                 'leaves_are_full', NOT EXISTS (SELECT FROM tree JOIN pg_class leaf USING (oid)
@@ -96,19 +105,31 @@ impl Description {
              WHERE c.oid = $1::oid",
             key("indisprimary"),
             key("indisreplident"),
-        );
-        connection
-            .rows_prepared(&sql, &[&oid.to_string(), publication])
-            .await?
-            .first()
-            .map(|row| row.json(0))
-            .transpose()
+        )
     }
 
     /// As it is now. `None` if it is gone.
     pub async fn table(connection: &mut Connection, oid: u32, publication: &str) -> Result<Option<Arc<Table>>, Fault> {
-        let Some(catalog) = Self::load(connection, oid, publication).await? else { return Ok(None) };
-        catalog.to_table(connection).await.map(Some)
+        Ok(Self::tables(connection, &[oid], publication).await?.pop())
+    }
+
+    /// As they are now, but for those that are gone.
+    pub async fn tables(
+        connection: &mut Connection,
+        oids: &[u32],
+        publication: &str,
+    ) -> Result<Vec<Arc<Table>>, Fault> {
+        let each = Self::query(connection.version).replace("$1", "asked.id");
+        let (sql, mut tables) = (format!("SELECT json_agg(({each})) FROM unnest($1::oid[]) asked(id)"), Vec::new());
+        for oids in oids.chunks(TABLES_AT_ONCE) {
+            let row = connection.row_prepared(&sql, &[&array(oids.iter().map(Some)), publication]).await?;
+            let found = row.json::<Vec<Option<Self>>>(0)?.into_iter().flatten();
+            let found: Vec<_> = found.map(|catalog| (catalog.relation(), catalog)).collect();
+            let ids: Vec<_> = found.iter().flat_map(|(relation, _)| relation.type_ids()).collect();
+            let mut types = types::resolve(connection, &ids, &HashMap::new()).await?.into_iter();
+            tables.extend(found.iter().map(|(relation, catalog)| relation.with_types(&mut types, Some(catalog), &[])));
+        }
+        Ok(tables)
     }
 
     pub async fn to_table(&self, connection: &mut Connection) -> Result<Arc<Table>, Fault> {

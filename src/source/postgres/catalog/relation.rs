@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use wakeline_actors::Fault;
-use wakeline_actors::model::{Column, ColumnDefault, Table, TableKind, TableName};
+use wakeline_actors::model::{Column, ColumnDefault, Table, TableKind, TableName, ValueType};
 
 use super::describe::{Description, KeyColumn};
 use super::types::{self, TypeId};
@@ -38,12 +38,21 @@ impl Relation {
         former_key: &[String],
         base_types: &HashMap<u32, String>,
     ) -> Result<Arc<Table>, Fault> {
-        let types = types::resolve(
-            connection,
-            &self.columns.iter().map(|column| column.type_id).collect::<Vec<_>>(),
-            base_types,
-        )
-        .await?;
+        let types = types::resolve(connection, &self.type_ids().collect::<Vec<_>>(), base_types).await?;
+        Ok(self.with_types(&mut types.into_iter(), catalog, former_key))
+    }
+
+    pub(super) fn type_ids(&self) -> impl Iterator<Item = TypeId> {
+        self.columns.iter().map(|column| column.type_id)
+    }
+
+    /// Takes one of `types` for each column.
+    pub(super) fn with_types(
+        &self,
+        types: &mut impl Iterator<Item = (String, ValueType)>,
+        catalog: Option<&Description>,
+        former_key: &[String],
+    ) -> Arc<Table> {
         let column = |(logged, (sql_type, value_type)): (&RelationColumn, _)| {
             let mut known = catalog.iter().flat_map(|table| &table.columns);
             let known = known.find(|known| known.name == logged.name && known.type_id == logged.type_id);
@@ -55,7 +64,7 @@ impl Relation {
                 ..Column::new(&logged.name, sql_type, value_type)
             }
         };
-        Ok(Arc::new(Table {
+        Arc::new(Table {
             name: self.name.clone(),
             kind: TableKind::Rows,
             id: self.oid.into(),
@@ -64,7 +73,7 @@ impl Relation {
             key: self.key(catalog, former_key),
             whole_before: self.has_full_identity && catalog.is_none_or(|table| table.leaves_are_full),
             is_dropped: catalog.is_none(),
-        }))
+        })
     }
 
     /// The primary key if old rows carry it, and otherwise the identity, since a delete must have its insert's key.

@@ -31,9 +31,9 @@ impl Tables for TableReads {
         Ok(lsn::visible_end(&mut *self.0.pool.get().await?).await?)
     }
 
-    async fn describe(&self, table: &TableName) -> Result<Option<Arc<Table>>, Fault> {
-        let Some(oid) = self.0.memo.lock().oid_of(table) else { return Ok(None) };
-        Description::table(&mut *self.0.pool.get().await?, oid, &self.0.settings.publication).await
+    async fn describe(&self, tables: &[&TableName]) -> Result<Vec<Arc<Table>>, Fault> {
+        let oids: Vec<_> = tables.iter().filter_map(|table| self.0.memo.lock().oid_of(table)).collect();
+        Description::tables(&mut *self.0.pool.get().await?, &oids, &self.0.settings.publication).await
     }
 
     /// Only creating a slot ties a snapshot to an exact position, so one is made for the moment.
