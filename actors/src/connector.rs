@@ -141,6 +141,7 @@ pub(crate) fn publish_survey(chain: &Chain, survey: &Survey, table_gaps: BTreeMa
         tracing::warn!(source = chain.spec.name, %table, "not captured: {reason}");
     }
     figures.tables = survey.tables.iter().map(|table| table.name.clone()).collect();
+    chain.lasting.recent.keep_only(&figures.tables);
     figures.refused.clone_from(&survey.refused);
     figures.table_gaps = table_gaps;
 }

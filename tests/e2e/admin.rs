@@ -170,6 +170,10 @@ fn the_config_and_recent_events_show_no_secret_and_no_row_unless_asked() {
     assert_eq!(table["events"][9]["after"], serde_json::json!({ "id": "a", "note": "é".repeat(128) + "…" }));
     service.reload(&config);
     assert!(service.get("/events/recent")[0]["events"][9]["after"].is_null());
+
+    db.run("CREATE TABLE next (id int PRIMARY KEY); DROP TABLE ev");
+    let is_forgotten = || !service.get("/events/recent").to_string().contains("public.ev");
+    service.sandbox.wait_until("a dropped table is forgotten", PATIENCE, || is_forgotten().then_some(()));
 }
 
 #[test]

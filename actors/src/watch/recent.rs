@@ -1,6 +1,6 @@
 //! Each table's last few events. Only the tail of a batch is looked at, and values are copied only if they may be shown.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use parking_lot::Mutex;
 
@@ -44,6 +44,14 @@ impl Recent {
             }
             events.push_back((event.table().version, describe(event, hidden)));
         }
+    }
+
+    /// Forgets all other tables. Side streams have no version, and stay.
+    pub fn keep_only(&self, captured: &[TableName]) {
+        let captured: HashSet<_> = captured.iter().collect();
+        self.0
+            .lock()
+            .retain(|table, events| captured.contains(table) || events.iter().all(|(version, _)| *version == 0));
     }
 
     pub fn list(&self, spec: &SourceSpec, cleared: &Cleared) -> Vec<RecentTable> {
