@@ -3,7 +3,7 @@
 use crate::harness::*;
 
 /// More log than `max_retained_log = '1MiB'`.
-const BULK: &str = "INSERT INTO ev SELECT id, 0, repeat('x', 500) FROM generate_series(1001, 6000) id";
+const BULK: &str = "INSERT INTO ev SELECT id, 0, repeat('x', 500) FROM generate_series(1001, 5999) id";
 
 #[test]
 fn lagging_consumers_warn_then_pause_the_sink_which_spools_past_the_limit() {
@@ -34,6 +34,9 @@ fn lagging_consumers_warn_then_pause_the_sink_which_spools_past_the_limit() {
     let metrics = service.request("GET", "/metrics", &[], "").1;
     assert_contains(&metrics, &format!(r#"group="{}",topic="{topic}",partition="0"}} 101"#, db.name));
 
+    db.run("INSERT INTO ev VALUES (1000, 0)");
+    let status = service.wait_for("a change waits", |status| status["lag_seconds"].as_f64() > Some(1.0));
+    assert_eq!(status["bottleneck"]["stage"], "consumers");
     db.run(BULK);
     KAFKA.commit_for_group(&db.name, &topic, 0, 50);
     lags_by(51);

@@ -240,6 +240,37 @@ fn announce_goes_on_halt_stops_the_source_and_a_table_may_have_its_own_mode() {
 }
 
 #[test]
+fn a_halt_repeats_nothing_and_lets_no_change_overtake_it() {
+    let db = Database::new(&["a", "b", "other"].map(table).concat());
+    let service = Service::after_one_run(&(db.to_file("on_incompatible = 'halt'") + &db.kafka_sink(&KAFKA, "")));
+    // All in one batch, so that the second halt is in the middle of what the first has spooled.
+    db.run("UPDATE a SET n = 2; UPDATE b SET n = 2");
+    db.run(
+        "ALTER TABLE a DROP note; UPDATE a SET n = 3; UPDATE other SET n = 2;
+         ALTER TABLE b DROP note; UPDATE b SET n = 3; UPDATE other SET n = 3",
+    );
+    assert_contains(&service.once().expect(1).stderr, "note was dropped");
+    service.spawn();
+    let mut accepted = Vec::new();
+    // Kafka's topics go on side by side, so either table may be the first to halt it.
+    while accepted.len() < 2 {
+        let status = service.wait_for("it halts", |status| status["state"] == "halted");
+        let command: Vec<_> = status["error"]["command"].as_str().unwrap().split(' ').skip(1).collect();
+        assert!(service.events().of("other").len() <= accepted.len() + 1, "{status}");
+        service.cli(&command).expect(0);
+        accepted.push(command[..3].join(" "));
+    }
+    accepted.sort();
+    assert_eq!(accepted, ["schema accept public.a", "schema accept public.b"]);
+    let in_file = service.all_events(&db);
+    for table in ["a", "b", "other"] {
+        for events in [in_file.of(table), Events::from_kafka(&KAFKA, &db.topic(table))] {
+            assert_eq!(events.operations(), ["SNAPSHOT", "UPDATE", "UPDATE"], "{table}");
+        }
+    }
+}
+
+#[test]
 fn a_change_that_only_a_snapshot_meets_is_judged_too() {
     let db = Database::new(&(table("orders") + "ALTER TABLE orders RENAME CONSTRAINT orders_pkey TO pk_orders"));
     let service = Service::start(&db.to_file(""));

@@ -1,13 +1,15 @@
 //! One generation of a source's actors, and what they share.
 
+mod end;
 mod live;
 mod sink;
 mod slot;
 mod start;
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, OnceLock};
 
+pub(crate) use end::Halt;
 pub(crate) use sink::{SinkState, probe_sink};
 pub(crate) use slot::{Lasting, Slot};
 pub(crate) use start::launch;
@@ -61,6 +63,9 @@ pub(crate) struct Chain {
     pub connector: Address<connector::Message>,
     pub assembler: Address<assembler::Message>,
     pub snapshotter: Address<snapshotter::Message>,
+    /// Why it is draining of its own accord.
+    pub halting: OnceLock<Halt>,
+    drained: tokio::sync::OnceCell<Result<(), Fault>>,
 }
 
 impl Chain {
@@ -163,15 +168,5 @@ impl Chain {
         let pairs =
             self.spec.sinks.iter().flat_map(|sink| tables.iter().map(|table| (sink.name.clone(), table.clone())));
         self.assembler.send(assembler::Message::Release(Release { tables: pairs.collect(), ..Release::default() }));
-    }
-
-    /// Ends the generation with as little left undelivered, or to be repeated, as its sinks allow.
-    pub async fn drain(&self) -> Result<(), Fault> {
-        // A snapshot's last chunks enter only while the log still moves.
-        let chunks = self.snapshotter.ask(snapshotter::Message::Drain);
-        let _ = tokio::time::timeout(self.spec.tuning().blocked_after / 2, chunks).await;
-        self.connector.send(connector::Message::StopReading);
-        self.assembler.ask(assembler::Message::Drain).await?;
-        self.connector.ask(connector::Message::Finish).await
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 
-use super::{Chain, Shared};
+use super::{Chain, Halt, Shared};
 use crate::recovery::Decision;
 use crate::status::SinkReport;
 use crate::store::{Key, Kind, Store};
@@ -59,4 +59,6 @@ pub(crate) struct Lasting {
     pub cleared: shaping::Cleared,
     /// As they stood when the last generation ended. Their spools are still there.
     pub last_sinks: Mutex<Vec<SinkReport>>,
+    /// Outlasts its generation, so that status can name the command that mends it.
+    pub last_halt: Mutex<Option<Halt>>,
 }

@@ -97,6 +97,8 @@ async fn start(
         connector: connector.address(),
         assembler: assembler.address(),
         snapshotter: snapshotter.address(),
+        halting: Default::default(),
+        drained: Default::default(),
     });
     {
         let mut figures = chain.live.lock();

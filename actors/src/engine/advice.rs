@@ -1,5 +1,6 @@
 //! The command that mends each thing that waits for a person.
 
+use crate::chain::Halt;
 use crate::status::{HoldKind, shell_word};
 use crate::{Fault, FaultKind};
 
@@ -7,9 +8,13 @@ pub(super) fn recover(source: &str) -> String {
     format!("wakeline recover {source} --resnapshot   (or --continue, which accepts the loss)")
 }
 
-pub(super) fn after_halt(source: &str, fault: &Fault) -> String {
-    match fault.kind {
-        FaultKind::Gap => recover(source),
+pub(super) fn after_halt(source: &str, fault: &Fault, halt: Option<&Halt>) -> String {
+    match halt.filter(|halt| halt.fault() == *fault) {
+        _ if fault.kind == FaultKind::Gap => recover(source),
+        // `retry` takes a running source.
+        Some(Halt { sink, table, kind, .. }) if *kind != HoldKind::Registry => {
+            release(source, sink, &table.to_string(), *kind)
+        }
         _ => format!("wakeline restart {source}   (or wakeline reload, if the config had to change)"),
     }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::{SourceHandle, advice};
-use crate::chain::Chain;
+use crate::chain::{Chain, Halt};
 use crate::model::age;
 use crate::publisher::Queue;
 use crate::status::{
@@ -57,7 +57,8 @@ impl SourceHandle {
         let stale: Vec<(_, Vec<_>)> = self.slot.store.scan(&Key::new(name, Kind::StaleRows)).unwrap_or_default();
         notes.extend(stale.iter().map(|(table, columns)| stale_rows_note(name, table, columns)));
         let error = error.map(|fault| Problem {
-            command: (state == Phase::Halted).then(|| advice::after_halt(name, &fault)),
+            command: (state == Phase::Halted)
+                .then(|| advice::after_halt(name, &fault, lasting.last_halt.lock().as_ref())),
             fault,
         });
         let (name, restarts) = (name.to_owned(), self.supervision.restarts());
@@ -92,7 +93,7 @@ fn notes(chain: &Chain) -> Vec<String> {
 
 fn problems(chain: &Chain) -> Vec<Problem> {
     let figures = chain.live.lock();
-    let mut faults: Vec<_> = figures.problems.values().cloned().collect();
+    let mut faults: Vec<_> = figures.problems.values().cloned().chain(chain.halting.get().map(Halt::fault)).collect();
     for (index, (sink, state)) in chain.spec.sinks.iter().zip(&chain.sinks).enumerate() {
         if state.blocked_publishers.load(Relaxed) > 0 && !state.unreachable.load(Relaxed) && !chain.holds_back(index) {
             let waited = chain.spec.tuning().blocked_after;
@@ -113,8 +114,9 @@ fn flow(chain: &Chain) -> FlowReport {
     let max_retained_log_bytes = chain.max_retained_log();
     let (figures, show) = (chain.live.lock(), |position| chain.spec.source.show_position(position));
     let (mut sinks, mut held, mut delivered) = (Vec::new(), Vec::new(), u64::MAX);
-    let mut lag =
+    let delay =
         figures.delay.filter(|(_, at)| at.elapsed() < DELAY_IS_CURRENT).map_or(Duration::ZERO, |(delay, _)| delay);
+    let mut lag = delay;
     let mut buffered = chain.log_credits.used() + chain.replay_credits.used() + chain.snapshot_credits.used();
     let meter = chain.lasting.meter.lock();
     for (index, (sink, state)) in chain.spec.sinks.iter().zip(&chain.sinks).enumerate() {
@@ -162,7 +164,7 @@ fn flow(chain: &Chain) -> FlowReport {
         open_transactions: figures.open_transactions,
         spilled_bytes: figures.spilled_bytes,
         tables: figures.tables.len(),
-        bottleneck: meter.bottleneck(chain, lag, snapshots.iter().any(|snapshot| snapshot.report.state == "reading")),
+        bottleneck: meter.bottleneck(chain, delay, snapshots.iter().any(|snapshot| snapshot.report.state == "reading")),
         sinks,
         held,
         snapshots,

@@ -55,7 +55,11 @@ impl SourceHandle {
                 "no change to {table} waits to be accepted. To accept one beforehand, give its ALTER statement"
             )));
         }
-        if let Some(chain) = self.chain() {
+        let chain = self.chain();
+        if let Some(chain) = chain.as_ref().filter(|chain| chain.halting.get().is_some()) {
+            // It restarts whether or not the drain ends in time.
+            let _ = self.restart(chain.spec.tuning().blocked_after).await;
+        } else if let Some(chain) = chain {
             chain.release_everywhere(std::slice::from_ref(table));
         } else if let (Phase::Halted, _, Some(Fault { kind: FaultKind::Definite, .. })) = self.supervision.state() {
             self.supervision.restart();

@@ -10,8 +10,10 @@ use super::tally::Tally;
 use super::task::Task;
 use super::{Message, Publisher};
 use crate::Fault;
+use crate::chain::Halt;
 use crate::credits::Credits;
 use crate::model::Table;
+use crate::registry::OnIncompatible;
 use crate::sink::Receipt;
 use crate::status::HoldKind;
 
@@ -80,10 +82,14 @@ impl Publisher {
             Prepared::Ready(admitted, ids) => self.encoders.compile(table, &admitted, &ids, relaxed),
             Prepared::Held(kind, cause) => {
                 // After a failure meanwhile, older rows come first again. They are sent, and this one is met anew.
-                if let Some(next) =
-                    self.started.iter().flat_map(Task::unsent).next().filter(|next| *next.table() == table)
-                {
-                    self.holds.hold(next, kind, cause, None);
+                match self.started.iter().flat_map(Task::unsent).next().filter(|next| *next.table() == table) {
+                    Some(_) if self.chain.spec.tuning().on_incompatible == OnIncompatible::Halt => {
+                        let (sink, table) = (self.chain.spec.sinks[self.sink].name.clone(), table.name.clone());
+                        self.address.spawn(self.chain.halt(Halt { sink, table, kind, cause }));
+                        self.halted = true;
+                    }
+                    Some(next) => self.holds.hold(next, kind, cause, None),
+                    None => {}
                 }
                 self.divert_held();
             }

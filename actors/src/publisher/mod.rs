@@ -101,6 +101,8 @@ pub(crate) struct Publisher {
     spooling: bool,
     /// The next row waits for its encoder.
     preparing: bool,
+    /// The next row halts the source, so it and all behind it go to the backlog.
+    halted: bool,
     awaits_credit: bool,
     ticking: bool,
     draining: bool,
@@ -149,6 +151,7 @@ impl Role for Publisher {
         let waits = self.send().await?;
         self.note_waiting(waits);
         self.spool_if_due().await?;
+        self.trim_spool_if_halted().await?;
         self.commit_if_due().await?;
         self.report();
         Ok(())
@@ -192,6 +195,7 @@ impl Publisher {
             waits: false,
             spooling: false,
             preparing: false,
+            halted: false,
             awaits_credit: false,
             ticking: false,
             draining: false,
@@ -209,7 +213,10 @@ impl Publisher {
         loop {
             self.apply_releases();
             let unsent = self.started.iter().position(|task| !task.is_sent());
-            if self.preparing || (unsent.is_none() && self.waiting.is_empty() && self.unloaded.is_empty()) {
+            if self.preparing
+                || self.halted
+                || (unsent.is_none() && self.waiting.is_empty() && self.unloaded.is_empty())
+            {
                 return Ok(false);
             }
             // What is started is finished, or a stop during the pause would leave it half delivered.

@@ -13,7 +13,22 @@ const MAX_ENTRIES: usize = 100_000;
 
 impl Publisher {
     pub(super) fn in_trouble(&self) -> bool {
-        self.blocked || self.opener.has_failed() || self.state().unreachable.load(Relaxed)
+        self.blocked || self.has_halted() || self.opener.has_failed() || self.state().unreachable.load(Relaxed)
+    }
+
+    /// Not while rows are in flight, which would be both delivered and spooled.
+    fn has_halted(&self) -> bool {
+        self.halted && self.flights.is_empty()
+    }
+
+    /// A halt in the middle of an entry would have the next generation send all of that again.
+    pub(super) async fn trim_spool_if_halted(&mut self) -> Result<(), Fault> {
+        if !self.has_halted() || self.committer.is_some() {
+            return Ok(());
+        }
+        let (state, mut edit) = (&self.chain.sinks[self.sink], Edit::default());
+        self.started.iter_mut().for_each(|task| task.trim_entry(state, &mut edit));
+        self.store(edit, Vec::new()).await
     }
 
     pub(super) async fn spool_if_due(&mut self) -> Result<(), Fault> {

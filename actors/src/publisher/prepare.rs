@@ -39,14 +39,7 @@ pub(super) async fn prepare(chain: &Chain, sink: usize, table: &Arc<Table>, rela
         tokio::time::sleep(backoff(failures.min(3))).await;
     };
     chain.live.problem(&subject, None);
-    match prepared {
-        Prepared::Held(kind, cause) if chain.spec.tuning().on_incompatible == OnIncompatible::Halt => {
-            let remedy =
-                if kind == HoldKind::Schema { ". To go on, accept it with `wakeline schema accept`" } else { "" };
-            Err(Fault::definite(format!("{}: {cause}{remedy}", table.name)))
-        }
-        prepared => Ok(prepared),
-    }
+    Ok(prepared)
 }
 
 struct Preparation<'a> {

@@ -127,6 +127,23 @@ impl Task {
     /// Rows in flight stay in flight. The ticket is to be finished once `edit` is stored.
     pub fn move_to_spool(&mut self, sink: &SinkState, queue: &Queue, edit: &mut Edit) -> Option<Ticket> {
         self.arrived()?;
+        self.store_rest(sink, queue, edit)
+    }
+
+    /// Takes what has been delivered out of its entry in the spool.
+    pub fn trim_entry(&mut self, sink: &SinkState, edit: &mut Edit) {
+        if let Home::Spool(entry) = &self.home
+            && self.delivered > 0
+            && !self.is_delivered()
+        {
+            let queue = entry.queue.clone();
+            sink.spool.remove(edit, entry.clone());
+            edit.add_records(std::mem::take(&mut self.skipped));
+            self.store_rest(sink, &queue, edit);
+        }
+    }
+
+    fn store_rest(&mut self, sink: &SinkState, queue: &Queue, edit: &mut Edit) -> Option<Ticket> {
         let mut kept = [&self.rows[self.delivered..], &self.diverted].concat();
         if kept.is_empty() && self.origin.edge == Edge::Within {
             return None;

@@ -172,12 +172,16 @@ impl Meter {
     }
 
     /// A stage that waits is held up by a later one, so the last to wait points at the culprit.
-    pub fn bottleneck(&self, chain: &Chain, lag: Duration, is_snapshotting: bool) -> Option<Bottleneck> {
+    /// `delay` is the age at which changes reach the Publishers, which leaves out their wait for a sink.
+    pub fn bottleneck(&self, chain: &Chain, delay: Duration, is_snapshotting: bool) -> Option<Bottleneck> {
         let (first, last, seconds) = self.span().filter(|_| !chain.lasting.paused.load(Relaxed))?;
         let share = |then: Duration, now: Duration| (now - then).as_secs_f64() / seconds;
         let waits = first.sinks.iter().zip(&last.sinks).map(|(then, now)| share(then.blocked, now.blocked));
         let slowest = waits.take(chain.sinks.len()).enumerate().max_by(|a, b| a.1.total_cmp(&b.1));
-        let stage = match slowest {
+        // A pause needs no measuring, which takes seconds.
+        let is_paused =
+            |&sink: &usize| chain.holds_back(sink) && chain.sinks[sink].ledger.oldest_commit_time_us().is_some();
+        let stage = match (0..chain.sinks.len()).find(is_paused).map(|sink| (sink, 1.0)).or(slowest) {
             _ if share(first.processor, last.processor) > 0.8 => Stage::Processor,
             Some((sink, share)) if share > 0.5 => {
                 let stage = if chain.holds_back(sink) { Stage::Consumers } else { Stage::Sink };
@@ -186,7 +190,7 @@ impl Meter {
             _ if is_snapshotting && chain.spec.tuning().snapshot_rate.is_some() => Stage::SnapshotRate,
             _ if is_snapshotting => Stage::Source,
             _ if share(first.log_blocked, last.log_blocked) > 0.5 => Stage::Assembler,
-            _ if lag > INTERVAL && chain.sinks.iter().all(|sink| sink.spool.floors().is_empty()) => Stage::Source,
+            _ if delay > INTERVAL && chain.sinks.iter().all(|sink| sink.spool.floors().is_empty()) => Stage::Source,
             _ => return None,
         };
         Some(Bottleneck { stage, sink: None })
