@@ -1,6 +1,6 @@
 //! What `check` says about a database. Nothing here changes it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use wakeline_actors::Fault;
 use wakeline_actors::model::{Table, TableName};
@@ -73,14 +73,16 @@ pub async fn check(settings: &Settings, reads_tables: bool, has_state: bool) -> 
     let tables: Vec<_> = capture.usable().collect();
     findings.extend(check_tables(settings, &inventory, &tables, reads_tables));
     findings.push(Severity::Ok.finding(format!("{} can be captured", counted(tables.len(), "table"))));
-    let mut described = Vec::new();
-    for listed in tables {
-        match Description::table(&mut connection, listed.oid, &settings.publication).await {
-            Ok(table) => described.extend(table.map(|table| once_running(settings, listed, &table))),
-            Err(fault) if fault.is_transient() => return Err(fault),
-            Err(fault) => findings.extend(Finding::failed(fault)),
+    let listed: BTreeMap<_, _> = tables.iter().map(|table| (u64::from(table.oid), table)).collect();
+    let oids: Vec<_> = tables.iter().map(|table| table.oid).collect();
+    let described = match Description::tables(&mut connection, &oids, &settings.publication).await {
+        Ok(described) => described.iter().map(|table| once_running(settings, listed[&table.id], table)).collect(),
+        Err(fault) if fault.is_transient() => return Err(fault),
+        Err(fault) => {
+            findings.extend(Finding::failed(fault));
+            Vec::new()
         }
-    }
+    };
     Ok(Checked { findings, tables: described })
 }
 
