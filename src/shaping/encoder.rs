@@ -98,6 +98,7 @@ impl Encoder for ShapingEncoder {
         if !self.scratch.event(0).changes_key() {
             return self.inner.encode(self.scratch.event(0), out);
         }
+        // The engine has split all others, but this one was spooled before `table_keys` chose its key.
         [Operation::Delete, Operation::Insert].into_iter().try_for_each(|half| {
             self.scratch.changes[0].operation = half;
             self.inner.encode(self.scratch.event(0), out)

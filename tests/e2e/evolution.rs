@@ -241,8 +241,17 @@ fn announce_goes_on_halt_stops_the_source_and_a_table_may_have_its_own_mode() {
 
 #[test]
 fn a_halt_repeats_nothing_and_lets_no_change_overtake_it() {
+    halt_twice("");
+}
+
+#[test]
+fn an_exactly_once_sink_goes_on_after_a_halt() {
+    halt_twice(crate::exactly_once::EXACTLY_ONCE);
+}
+
+fn halt_twice(delivery: &str) {
     let db = Database::new(&["a", "b", "other"].map(table).concat());
-    let service = Service::after_one_run(&(db.to_file("on_incompatible = 'halt'") + &db.kafka_sink(&KAFKA, "")));
+    let service = Service::after_one_run(&(db.to_file("on_incompatible = 'halt'") + &db.kafka_sink(&KAFKA, delivery)));
     // All in one batch, so that the second halt is in the middle of what the first has spooled.
     db.run("UPDATE a SET n = 2; UPDATE b SET n = 2");
     db.run(
@@ -264,7 +273,7 @@ fn a_halt_repeats_nothing_and_lets_no_change_overtake_it() {
     assert_eq!(accepted, ["schema accept public.a", "schema accept public.b"]);
     let in_file = service.all_events(&db);
     for table in ["a", "b", "other"] {
-        for events in [in_file.of(table), Events::from_kafka(&KAFKA, &db.topic(table))] {
+        for events in [in_file.of(table), Events::from_kafka(KAFKA.settled(&db.topic(table)), &db.topic(table))] {
             assert_eq!(events.operations(), ["SNAPSHOT", "UPDATE", "UPDATE"], "{table}");
         }
     }
