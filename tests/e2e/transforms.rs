@@ -223,7 +223,8 @@ fn an_outbox_row_is_one_line_of_json_in_a_file_whatever_it_holds() {
             ('a', 'abc', E'two\nlines'), ('b', '1,"x":2', E'{"n":\n1}'), ('\xff', '', '\x22ff22'), ('d', NULL, NULL)"#,
     );
     let service = Service::after_one_run(&(db.to_file("") + "format = 'debezium'\noutbox.tables = ['public.outbox']"));
-    let lines: Vec<_> = service.events().iter().map(|line| json!([line.headers["id"], line.key, line.value])).collect();
+    let lines: Vec<_> =
+        service.records().iter().map(|line| json!([line.headers["id"], line.key, line.value])).collect();
     let expected =
         json!([["a", "abc", "two\nlines"], ["b", "1,\"x\":2", { "n": 1 }], ["/w==", "", "Iv8i"], ["d", null, null]]);
     assert_eq!(json!(lines), expected);
