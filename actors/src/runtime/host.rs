@@ -5,13 +5,19 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, UNIX_EPOCH};
 
 use actix::{Arbiter, ArbiterHandle};
+use tokio::runtime::Builder;
 pub(crate) use tokio::task::spawn_blocking as run_blocking;
+
+/// Threads for blocking calls take turns, so under steady load none would reach tokio's own limit of 10 s. All that a
+/// burst has ever needed would stay, each with the memory that it has freed.
+const SPARE_THREAD_LIFE: Duration = Duration::from_millis(200);
 
 pub(crate) struct Thread(ArbiterHandle);
 
 impl Thread {
     pub fn start(name: String) -> Self {
-        Self(Arbiter::builder().name(move |_, _| name.clone()).build().handle())
+        let runtime = || Builder::new_current_thread().enable_all().thread_keep_alive(SPARE_THREAD_LIFE).build();
+        Self(Arbiter::builder().name(move |_, _| name.clone()).runtime(runtime).build().handle())
     }
 
     /// May be called from any thread.

@@ -60,6 +60,7 @@ pub fn run(options: &Options, report: &mut Report) {
         Some(1.0),
     );
     add("idle RSS (MB)", after.rss_bytes as f64 / 1e6, Some(40.0));
+    add("of that, private (MB)", after.private_bytes as f64 / 1e6, None);
 
     let config_file = service.config_file();
     let config = read_to_string(&config_file).expect("the config is gone");

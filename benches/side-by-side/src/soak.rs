@@ -25,7 +25,7 @@ const SINKS: [(&str, &str); 2] = [("plain", "format = 'debezium'"), ("exact", "d
 type Limit = fn(f64) -> f64;
 
 const GAUGES: [(&str, Limit); 5] = [
-    ("RSS (MB)", |earlier| earlier * 1.1),
+    ("private memory (MB)", |earlier| earlier * 1.1),
     ("open files", |earlier| earlier + 5.0),
     ("threads", |earlier| earlier + 5.0),
     // Files come and go with compaction.
@@ -141,5 +141,11 @@ fn sample(service: &WakelineProcess) -> [f64; GAUGES.len()] {
         let files = files.filter(|file| file.path().extension().is_some_and(|ending| ending == "log") == is_log);
         files.filter_map(|file| file.metadata().ok()).map(|file| file.len() as f64 / 1e6).sum()
     };
-    [ProcessUsage::of(pid).rss_bytes as f64 / 1e6, entries("fd"), entries("task"), megabytes(false), megabytes(true)]
+    [
+        ProcessUsage::of(pid).private_bytes as f64 / 1e6,
+        entries("fd"),
+        entries("task"),
+        megabytes(false),
+        megabytes(true),
+    ]
 }

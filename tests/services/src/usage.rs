@@ -7,6 +7,8 @@ pub struct ProcessUsage {
     pub cpu_seconds: f64,
     pub rss_bytes: u64,
     pub peak_rss_bytes: u64,
+    /// The part of the RSS that is not mapped from files, which the kernel may drop.
+    pub private_bytes: u64,
 }
 
 impl ProcessUsage {
@@ -32,6 +34,7 @@ impl ProcessUsage {
             cpu_seconds: ticks / ticks_per_second,
             rss_bytes: bytes("VmRSS:")?,
             peak_rss_bytes: bytes("VmHWM:")?,
+            private_bytes: bytes("RssAnon:")?,
         })
     }
 }
