@@ -165,7 +165,7 @@ pub const SHAPES: &[Shape] = &[
         name: "one-transaction",
         about: "all rows in one transaction; runs only when it is named",
         rows: 10_000_000,
-        per_transaction: i32::MAX as u64,
+        per_transaction: 1_000_000_000,
         is_timed_from_connection: true,
         is_apart: true,
         ..BULK
