@@ -175,7 +175,7 @@ impl Connection {
         Ok(self.socket.flush().await?)
     }
 
-    /// Reads once. It may be cancelled without loss.
+    /// Reads what has arrived. It may be cancelled without loss.
     pub async fn fill(&mut self) -> Result<(), Error> {
         self.packets.fill(&mut self.socket).await
     }

@@ -1,8 +1,9 @@
 //! Cuts the server's bytes into packets, which are read in place.
 
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::AsyncRead;
 
 use super::Error;
+use crate::source::socket::read_arrived;
 
 const READ_BYTES: usize = 128 * 1024;
 const HEADER_BYTES: usize = 4;
@@ -67,7 +68,7 @@ impl Packets {
         Some(&self.buffer[first..joined])
     }
 
-    /// Reads once. It may be cancelled without loss.
+    /// Reads what has arrived. It may be cancelled without loss.
     pub async fn fill(&mut self, socket: &mut (impl AsyncRead + Unpin)) -> Result<(), Error> {
         self.buffer.drain(..std::mem::take(&mut self.start));
         let length = self.buffer.len();
@@ -81,7 +82,7 @@ impl Packets {
         if self.buffer.capacity() < length + READ_BYTES / 2 {
             self.buffer.reserve_exact(READ_BYTES.max(length / 2));
         }
-        match socket.read_buf(&mut self.buffer).await? {
+        match read_arrived(socket, &mut self.buffer).await? {
             0 => Err(Error::Broken("the server closed the connection".into())),
             _ => Ok(()),
         }

@@ -1,8 +1,9 @@
 //! Cuts the server's bytes into messages, which are read in place.
 
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::AsyncRead;
 
 use super::Error;
+use crate::source::socket::read_arrived;
 
 const READ_BYTES: usize = 128 * 1024;
 const HEADER_BYTES: usize = 5;
@@ -35,7 +36,7 @@ impl Frames {
         Some((u32::from_be_bytes(length.try_into().ok()?) as usize + 1).max(HEADER_BYTES))
     }
 
-    /// Reads once and returns how many bytes came. It may be cancelled without loss.
+    /// Reads what has arrived and returns how many bytes came. It may be cancelled without loss.
     pub async fn fill(&mut self, socket: &mut (impl AsyncRead + Unpin)) -> Result<usize, Error> {
         let length = self.next_length().unwrap_or(0);
         if length > MAX_MESSAGE_BYTES {
@@ -48,7 +49,7 @@ impl Frames {
             self.buffer.shrink_to(wanted);
         }
         self.buffer.reserve_exact(wanted - self.buffer.len());
-        match socket.read_buf(&mut self.buffer).await? {
+        match read_arrived(socket, &mut self.buffer).await? {
             0 => Err(Error::Broken("the server closed the connection".into())),
             count => Ok(count),
         }
