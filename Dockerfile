@@ -1,5 +1,5 @@
 # Untested: it has not been built. It installs the .deb that `make package` makes, which is tested.
-FROM rust:1.95-bookworm AS build
+FROM rust:1.100-bookworm AS build
 WORKDIR /src
 COPY . .
 RUN make package

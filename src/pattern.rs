@@ -21,7 +21,7 @@ enum Matcher {
 
 impl Pattern {
     pub fn new(text: &str) -> Result<Self, String> {
-        let matcher = match text.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')) {
+        let matcher = match text.strip_circumfix('/', '/') {
             Some(regex) => Matcher::Regex(whole_match(regex, true)?),
             None => Matcher::Glob(WildMatch::new(text)),
         };

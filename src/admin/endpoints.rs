@@ -117,7 +117,7 @@ impl Endpoint {
     ) -> Self {
         let route = web::method(method.clone()).to(handler);
         let mut endpoint = Self { path, route, is_open: false, method, operation: Value::Null, schemas: Vec::new() };
-        let names = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+        let names = path.split('/').filter_map(|part| part.strip_circumfix('{', '}'));
         endpoint.operation = json!({
             "summary": summary,
             "parameters": names.map(|name| parameter(name, "path")).collect::<Vec<_>>(),

@@ -128,7 +128,7 @@ impl Serialize for BlockHash {
 impl<'de> Deserialize<'de> for BlockHash {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)?;
-        let hex = Hex::new(text.strip_prefix("0x").unwrap_or(&text).as_bytes()).ok();
+        let hex = Hex::new(text.trim_prefix("0x").as_bytes()).ok();
         let bytes = hex.and_then(|hex| hex.decode().collect::<Vec<_>>().try_into().ok());
         bytes.map(Self).ok_or_else(|| serde::de::Error::custom("a block's hash has 64 hex digits"))
     }

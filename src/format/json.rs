@@ -136,7 +136,7 @@ pub fn write_document(out: &mut Vec<u8>, document: &[u8]) {
 pub fn string(text: &str) -> String {
     let mut out = Vec::new();
     write_string(&mut out, text.as_bytes());
-    String::from_utf8_lossy(&out).into_owned()
+    String::from_utf8_lossy_owned(out)
 }
 
 #[cfg(test)]

@@ -24,8 +24,7 @@ impl Import {
 
         let Some(password) = self.properties.take_raw("database.password") else { return };
         // That provider reads one whole file, as `password_file` does.
-        let in_folder =
-            ["${dir:", "${directory:"].iter().find_map(|start| password.strip_prefix(start)?.strip_suffix('}'));
+        let in_folder = ["${dir:", "${directory:"].iter().find_map(|start| password.strip_circumfix(start, '}'));
         match in_folder.and_then(|place| place.rsplit_once(':')) {
             Some((folder, file)) => self.source.set("password_file", format!("{folder}/{file}")),
             None => {

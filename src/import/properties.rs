@@ -96,7 +96,7 @@ impl Properties {
                 }
                 _ => {
                     let (name, default) = found[1].trim_start_matches("env:").split_once(':').unwrap_or_default();
-                    format!("${{{}:-{}}}", plain_name(name), escape(default.strip_prefix('-').unwrap_or(default)))
+                    format!("${{{}:-{}}}", plain_name(name), escape(default.trim_prefix('-')))
                 }
             };
             text += &(escape(&value[end..whole.start()]) + &reference);

@@ -1,6 +1,5 @@
 //! A format that is given shaped tables and rows.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use wakeline_actors::format::{Encoder, Format, Records, Undeliverable, WireSchema};
@@ -49,7 +48,7 @@ impl Format for Shaped {
                 .as_ref()
                 .map(|disguise| disguise.rewrite(&table.columns[*index])(Some(b"wakeline"), &mut signature));
         }
-        String::from_utf8_lossy(&signature).into_owned()
+        String::from_utf8_lossy_owned(signature)
     }
 
     fn marks_transactions(&self) -> bool {
@@ -78,7 +77,7 @@ impl ShapingEncoder {
                 (cell @ Cell::Absent, _) | (cell, None) => self.scratch.push_cell(cell),
                 (cell, Some(rewrite)) => {
                     let value = if let Cell::Value(value) = cell { Some(value) } else { None };
-                    let Ok(()) = self.scratch.write_cell(|out| Ok::<_, Infallible>(rewrite(value, out)));
+                    let Ok(()) = self.scratch.write_cell(|out| Ok::<_, !>(rewrite(value, out)));
                 }
             }
         }

@@ -7,6 +7,7 @@ source "$(dirname "$0")/../../scripts/common.sh"
 
 conda_postgres_majors=(14 18)
 mysql_version=${WAKELINE_TEST_MYSQL:-8.4}
+java_version=25
 kafka_version=4.4.0
 debezium_version=3.7.1.Final
 avro_client_version=2.16.2
@@ -88,10 +89,8 @@ install_mysql() {
 install_java() {
   local major=0
   have java && major=$(java -XshowSettings:properties -version 2>&1 | sed -n 's/.*java.specification.version = //p')
-  ((${major%%.*} >= 17)) && return
-  apt_install default-jre-headless
-  # The default of Ubuntu 22.04 is Java 11, and Kafka needs 17.
-  java --list-modules | grep -qE '^java.base@(1[7-9]|[2-9][0-9])' || apt_install openjdk-17-jre-headless
+  ((${major%%.*} >= java_version)) && return
+  (apt_install "openjdk-$java_version-jre-headless") || fail "Kafka and Debezium run on Java $java_version: put its java on PATH"
 }
 
 pom_for() {

@@ -111,7 +111,7 @@ impl<'a> Event<'a> {
     pub fn id(self) -> String {
         let mut id = Vec::new();
         self.write_id(&mut id);
-        String::from_utf8_lossy(&id).into_owned()
+        String::from_utf8_lossy_owned(id)
     }
 
     #[inline]

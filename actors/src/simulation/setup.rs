@@ -129,6 +129,6 @@ struct Assignment;
 impl Lease for Assignment {
     async fn confirm(&self) -> Result<(), Fault> {
         let is_owner = world(|world| world.owner) == Process::current().node();
-        is_owner.then_some(()).ok_or_else(|| Fault::transient("another node has the source"))
+        is_owner.ok_or_else(|| Fault::transient("another node has the source"))
     }
 }

@@ -189,7 +189,7 @@ impl Format for Debezium {
         // Names are respelled too.
         let mut signature = signature.into_bytes();
         java::escape_supplementary_characters(&mut signature, 0);
-        String::from_utf8_lossy(&signature).into_owned()
+        String::from_utf8_lossy_owned(signature)
     }
 
     fn encoder(&self, table: &Arc<Table>, ids: &[u32]) -> Box<dyn Encoder> {

@@ -43,7 +43,7 @@ pub fn map_column<C: Converter>(column: &Column, options: &Options) -> Option<Ma
 /// Of `'a','it''s')`. A member holds no comma.
 fn members(list: &str) -> Vec<String> {
     let unquote = |quoted: &str| quoted.get(1..quoted.len().saturating_sub(1)).unwrap_or_default().replace("''", "'");
-    list.strip_suffix(')').unwrap_or(list).split(',').map(unquote).collect()
+    list.trim_suffix(')').split(',').map(unquote).collect()
 }
 
 fn boolean<C: Converter>() -> CellWriter {

@@ -19,15 +19,15 @@ const END_OF_DAY: Fault = Fault("holds the time 24:00:00, which Feldera's times 
 pub fn writer(value_type: &ValueType) -> CellWriter {
     match value_type {
         ValueType::Float32 | ValueType::Float64 => cells::writer(|out, text| {
-            require(scalar::float_form(text)? != FloatForm::NotFinite, NOT_FINITE)?;
+            (scalar::float_form(text)? != FloatForm::NotFinite).ok_or(NOT_FINITE)?;
             out.extend_from_slice(text);
             Ok(())
         }),
         ValueType::Decimal(_) => {
-            verbatim::<Json, _>(|text| require(matches!(decimal::numeric(text)?, Numeric::Finite(_)), NOT_FINITE))
+            verbatim::<Json, _>(|text| matches!(decimal::numeric(text)?, Numeric::Finite(_)).ok_or(NOT_FINITE))
         }
         ValueType::Date => verbatim::<Json, _>(|text| in_range(temporal::date(text)?, |date| *date).map(drop)),
-        ValueType::Time { .. } => verbatim::<Json, _>(|text| require(temporal::time(text)?.hour < 24, END_OF_DAY)),
+        ValueType::Time { .. } => verbatim::<Json, _>(|text| (temporal::time(text)?.hour < 24).ok_or(END_OF_DAY)),
         ValueType::Timestamp { .. } => {
             verbatim::<Json, _>(|text| in_range(temporal::timestamp(text)?, |at| at.date).map(drop))
         }
@@ -68,10 +68,6 @@ pub fn spelling(value_type: &ValueType) -> String {
 }
 
 #[inline]
-fn require(condition: bool, fault: Fault) -> Result<(), Fault> {
-    if condition { Ok(()) } else { Err(fault) }
-}
-
 #[inline]
 fn in_range<T>(value: Extended<T>, date: impl Fn(&T) -> Date) -> Result<T, Fault> {
     match value {

@@ -55,5 +55,5 @@ impl Scratch {
 
 #[inline]
 fn require(condition: bool) -> Result<(), Malformed> {
-    if condition { Ok(()) } else { Err(Malformed) }
+    condition.ok_or(Malformed)
 }

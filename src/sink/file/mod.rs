@@ -173,7 +173,7 @@ fn open(path: &Path) -> io::Result<(File, u64)> {
     if is_plain {
         // After a reload, the sink that this one replaces needs a moment to let go.
         let is_locked = |_| file.try_lock().inspect_err(|_| std::thread::sleep(LOCK_RETRY)).is_ok();
-        (0..25).any(is_locked).then_some(()).ok_or_else(|| io::Error::other("another sink is writing to it"))?;
+        (0..25).any(is_locked).ok_or_else(|| io::Error::other("another sink is writing to it"))?;
         mend_last_line(&file)?;
         sync_if_possible(&File::open(folder)?)?;
     }

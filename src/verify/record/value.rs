@@ -82,7 +82,7 @@ impl<'a> Value<'a> {
     #[inline]
     pub fn text(self) -> Option<&'a [u8]> {
         match self {
-            Self::Json(text) => text.strip_prefix(b"\"")?.strip_suffix(b"\""),
+            Self::Json(text) => text.strip_circumfix(b"\"", b"\""),
             Self::Avro(Shape::String | Shape::Bytes, mut input) => long(&mut input).map(|_| input),
             Self::Avro(Shape::Enum(symbols), mut input) => {
                 symbols.get(usize::try_from(long(&mut input)?).ok()?).map(String::as_bytes)

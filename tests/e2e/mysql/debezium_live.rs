@@ -32,9 +32,8 @@ const TYPES: [(&str, Generator); 27] = [
     ("smallint unsigned", |random| random.u16(..).to_string()),
     ("mediumint", |random| random.i32(-8_388_608..8_388_608).to_string()),
     ("int unsigned NOT NULL DEFAULT 7", |random| random.u32(..).to_string()),
-    // Java 17 spells some larger floats with a needless digit.
-    ("float", |random| format!("{}e{}", random.i32(..), random.i32(-20..-3))),
-    ("double", |random| format!("{}e{}", random.i64(..), random.i32(-200..-4))),
+    ("float", |random| format!("{}e{}", random.i32(..), random.i32(-20..28))),
+    ("double", |random| format!("{}e{}", random.i64(..), random.i32(-200..280))),
     ("bit(1)", |random| random.u8(..2).to_string()),
     ("bit(19)", |random| random.u32(..1 << 19).to_string()),
     ("year", |random| random.u16(1901..2156).to_string()),

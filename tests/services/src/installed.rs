@@ -15,7 +15,7 @@ pub(crate) fn find(folder: &str) -> Option<PathBuf> {
 /// The version in the name of an installed `<artifact>-<version>.jar`.
 pub(crate) fn jar_version(folder: &str, artifact: &str) -> String {
     let mut files = find(folder).and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
-    let version = |name: &str| Some(name.strip_prefix(artifact)?.strip_prefix('-')?.strip_suffix(".jar")?.to_owned());
+    let version = |name: &str| Some(name.strip_prefix(artifact)?.strip_circumfix('-', ".jar")?.to_owned());
     files.find_map(|file| version(file.file_name().to_str()?)).unwrap_or_else(|| missing(artifact))
 }
 

@@ -106,7 +106,7 @@ fn write_float(out: &mut Vec<u8>, value: impl zmij::Float) {
     out.extend_from_slice(match zmij::Buffer::new().format(value) {
         "inf" => b"Infinity",
         "-inf" => b"-Infinity",
-        text => text.strip_suffix(".0").unwrap_or(text).as_bytes(),
+        text => text.trim_suffix(".0").as_bytes(),
     });
 }
 

@@ -69,7 +69,7 @@ fn without_trailing_zeros(mut text: &[u8]) -> &[u8] {
     while let Some(shorter) = text.strip_suffix(b"0") {
         text = shorter;
     }
-    text.strip_suffix(b".").unwrap_or(text)
+    text.trim_suffix(b".")
 }
 
 #[inline]

@@ -113,7 +113,7 @@ fn default(expression: &str) -> Option<ColumnDefault> {
     const CLOCKS: [&str; 5] = ["CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "LOCALTIME", "LOCALTIMESTAMP"];
     let is_name =
         |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.".contains(&byte));
-    let called = expression.strip_prefix('(').unwrap_or(expression).split_once('(');
+    let called = expression.trim_prefix('(').split_once('(');
     if CLOCKS.contains(&expression) || called.is_some_and(|(name, _)| is_name(name)) {
         return Some(ColumnDefault::Call);
     }

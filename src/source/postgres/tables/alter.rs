@@ -84,7 +84,7 @@ fn after<'a, 'b>(tokens: &'a [&'b str], words: &[&str]) -> Option<&'a [&'b str]>
 }
 
 fn identifier(token: &str) -> String {
-    match token.strip_prefix('"').and_then(|quoted| quoted.strip_suffix('"')) {
+    match token.strip_circumfix('"', '"') {
         Some(quoted) => quoted.replace("\"\"", "\""),
         None => token.to_ascii_lowercase(),
     }

@@ -39,7 +39,7 @@ impl Rows for CopyRows {
 /// The server sends one row in each message.
 #[inline]
 pub fn push_row(batch: &mut Batch, line: &[u8], columns: usize, unescaped: &mut Vec<u8>) -> Result<RowId, Error> {
-    let (row, line) = (batch.begin_row(), line.strip_suffix(b"\n").unwrap_or(line));
+    let (row, line) = (batch.begin_row(), line.trim_suffix(b"\n"));
     let has_escapes = memchr::memchr(b'\\', line).is_some();
     let (mut start, mut count) = (0, 0);
     for end in memchr::memchr_iter(b'\t', line).chain([line.len()]).filter(|_| columns > 0) {
