@@ -89,9 +89,8 @@ impl Sink for Kafka {
 
 #[derive(Default)]
 struct Producers {
-    /// By batch size, whether batches are packed, and by topic for a topic that has one to itself. Normally there is
-    /// just one.
-    by_use: HashMap<(usize, bool, Option<String>), Arc<Producer>>,
+    /// By batch size, packing factor, and topic for a topic that has one to itself. Normally there is just one.
+    by_use: HashMap<(usize, usize, Option<String>), Arc<Producer>>,
     /// Topics that have ended a producer. Each now gets its own, so that it cannot keep interrupting the others.
     isolated: HashSet<String>,
     /// Stands in for all others, and is not replaced when it fails.
@@ -126,7 +125,7 @@ fn is_closed() -> Fault {
 }
 
 impl Clients {
-    fn producer(&self, batch_bytes: usize, is_packed: bool, topic: Option<&str>) -> Result<Arc<Producer>, Fault> {
+    fn producer(&self, batch_bytes: usize, factor: usize, topic: Option<&str>) -> Result<Arc<Producer>, Fault> {
         let Producers { by_use, isolated, transactional, closed } = &mut *self.producers.lock();
         if *closed {
             return Err(is_closed());
@@ -137,9 +136,9 @@ impl Clients {
             failed.abandon();
             isolated.extend(failed.culprit());
         }
-        let purpose = (batch_bytes, is_packed, topic.filter(|topic| isolated.contains(*topic)).map(str::to_owned));
+        let purpose = (batch_bytes, factor, topic.filter(|topic| isolated.contains(*topic)).map(str::to_owned));
         if !by_use.contains_key(&purpose) {
-            let (mut config, factor) = (self.settings.client_config(), if is_packed { packing::FACTOR } else { 1 });
+            let mut config = self.settings.client_config();
             config.set("batch.size", (factor * batch_bytes).to_string());
             config.set("batch.num.messages", (factor * rounds::ROUND_RECORDS).to_string());
             by_use.insert(purpose.clone(), Producer::new(&config, Context::new(&self.settings))?);
@@ -162,7 +161,7 @@ impl Clients {
     }
 
     fn main_producer(&self) -> Result<Arc<Producer>, Fault> {
-        self.producer(self.settings.batch_bytes(topics::ASSUMED_LIMIT), false, None)
+        self.producer(self.settings.batch_bytes(topics::ASSUMED_LIMIT), 1, None)
     }
 
     fn admin(&self) -> Result<Arc<Admin>, Fault> {
@@ -225,14 +224,14 @@ impl Clients {
         let admin = self.admin()?;
         let facts = topics::prepare(&self.settings, self.main_producer()?.client(), &admin, name)?;
         self.has_new_topic.store(true, Relaxed);
-        let (batch_bytes, is_packed) = (self.settings.batch_bytes(facts.limit), self.packs(name, &facts)?);
-        let producer = self.producer(batch_bytes, is_packed, Some(name))?;
+        let batch_bytes = self.settings.batch_bytes(facts.limit);
+        let factor = if self.packs(name, &facts)? { packing::FACTOR } else { 1 };
+        let producer = self.producer(batch_bytes, factor, Some(name))?;
         let record_bytes = batch_bytes.saturating_sub(BATCH_FRAMING_BYTES);
-        let topic = Topic::new(producer.clone(), name, facts.partitions, record_bytes, is_packed)?;
+        let topic = Topic::new(producer.clone(), name, facts.partitions, record_bytes, factor)?;
         // Or the producer would learn of the topic's leaders only at its next look round, up to a second later.
         let _ = producer.client().fetch_metadata(Some(name), PING_TIMEOUT);
-        let round_bytes = if is_packed { packing::FACTOR * batch_bytes } else { batch_bytes };
-        Ok(KafkaOutlet { topic, name: name.to_owned(), facts, round_bytes })
+        Ok(KafkaOutlet { topic, name: name.to_owned(), facts, round_bytes: factor * batch_bytes })
     }
 }
 

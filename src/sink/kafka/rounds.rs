@@ -112,7 +112,8 @@ struct Partition {
 struct Lanes {
     partitions: Vec<Partition>,
     batch_bytes: usize,
-    is_packed: bool,
+    /// How many times an ordinary batch one may be. Above 1, batches are packed.
+    factor: usize,
     context: Arc<Context>,
     /// Weak, or records that can never be delivered would keep their producer alive.
     handle: Weak<Handle>,
@@ -129,8 +130,8 @@ impl Lanes {
         } else if queue.round_began.is_none_or(|began| began.elapsed() > TOP_UP) {
             return;
         }
-        let (mut count, most) = (0, if self.is_packed { packing::FACTOR * ROUND_RECORDS } else { ROUND_RECORDS });
-        for waiting in queue.waiting.iter().take(most - queue.round_records) {
+        let mut count = 0;
+        for waiting in queue.waiting.iter().take(self.factor * ROUND_RECORDS - queue.round_records) {
             let bytes = queue.round_bytes + waiting.bytes;
             if bytes > self.batch_bytes && queue.round_bytes > 0 {
                 break;
@@ -168,13 +169,13 @@ impl Topic {
         name: &str,
         partitions: u32,
         batch_bytes: usize,
-        is_packed: bool,
+        factor: usize,
     ) -> Result<Self, Fault> {
         let context = producer.client().context().clone();
         let handle = Arc::new(Handle::new(producer, name).ok_or_else(|| super::topics::invalid_name(name))?);
         let partitions = (0..partitions).map(|_| Partition::default()).collect();
         Ok(Self {
-            lanes: Arc::new(Lanes { partitions, batch_bytes, is_packed, context, handle: Arc::downgrade(&handle) }),
+            lanes: Arc::new(Lanes { partitions, batch_bytes, factor, context, handle: Arc::downgrade(&handle) }),
             _handle: handle,
         })
     }
@@ -192,7 +193,7 @@ impl Topic {
         for run in routed.chunk_by(|a, b| a.0 == b.0) {
             let (records, partition) = (&own_claim.flight().records, &self.lanes.partitions[run[0].0]);
             sizes.extend(run.iter().map(|&(_, index)| (index, wire_bytes(records, &records.records[index]))));
-            if self.lanes.is_packed && partition.in_flight.load(Relaxed) > 0 {
+            if self.lanes.factor > 1 && partition.in_flight.load(Relaxed) > 0 {
                 packing::discount(records, &mut sizes, self.lanes.batch_bytes);
             }
             let queue = &mut *partition.queue.lock();
