@@ -115,7 +115,7 @@ impl Transactions for Wire {
                 });
             }
         }
-        let mut request = Request(Some(self.clone()).filter(|_| world(|world| self.check(world).is_ok())));
+        let mut request = Request(world(|world| self.check(world).is_ok()).then(|| self.clone()));
         let outcome = self.call(Step::Commit, |world| self.take_effect(world)).await;
         request.0 = None;
         outcome

@@ -53,7 +53,7 @@ pub fn write_float<F: Float>(out: &mut Vec<u8>, value: F) {
     if wide < 0.0 {
         out.push(b'-');
     }
-    out.extend(first.bytes().chain([b'.']).chain(rest.bytes().filter(|&byte| byte != b'.')).chain([b'E']));
+    out.extend(first.bytes().chain(*b".").chain(rest.bytes().filter(|&byte| byte != b'.')).chain(*b"E"));
     json::write_integer(out, exponent.parse().unwrap_or(0) + shift);
 }
 

@@ -68,7 +68,6 @@ pub fn spelling(value_type: &ValueType) -> String {
 }
 
 #[inline]
-#[inline]
 fn in_range<T>(value: Extended<T>, date: impl Fn(&T) -> Date) -> Result<T, Fault> {
     match value {
         Extended::Finite(value) if (1..=9999).contains(&date(&value).year) => Ok(value),

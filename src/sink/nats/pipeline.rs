@@ -245,7 +245,7 @@ impl<'a> Pipeline<'a> {
                     return Ok(());
                 }
                 self.note_table_ends(count as usize, answer.seq);
-                self.last_sequence = Some(answer.seq).filter(|_| !answer.duplicate);
+                self.last_sequence = (!answer.duplicate).then_some(answer.seq);
                 self.window = (self.window + count as usize).min(MAX_WINDOW);
                 self.last_progress = Instant::now();
                 self.finish(count as usize);

@@ -39,7 +39,7 @@ pub struct Watched<S> {
 
 impl<S> Watched<S> {
     fn write(&self, write: impl FnOnce(&S) -> Result<(), Error>) -> Result<(), Error> {
-        let blows = self.gauges.fuse.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)) == Ok(1);
+        let blows = self.gauges.fuse.try_update(SeqCst, SeqCst, |left| left.checked_sub(1)) == Ok(1);
         if !blows || self.gauges.fails_late.load(SeqCst) {
             write(&self.store)?;
         }

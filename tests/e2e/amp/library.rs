@@ -237,13 +237,13 @@ async fn no_id_is_in_two_undos() {
     amp.fork(2, &[1, 1, 1]);
     let reorg = undo(next(&mut stream).await.unwrap().0);
     let cause = Cause::Reorg(vec![Invalidation { network: "testnet".into(), numbers: 101..=102 }]);
-    assert_eq!((reorg.id, &reorg.cause, &reorg.invalidate[..]), (6, &cause, &[2..=5][..]));
+    assert_eq!((reorg.id, &reorg.cause, &reorg.invalidate[..]), (6, &cause, std::slice::from_ref(&(2..=5))));
     assert!(matches!(next(&mut stream).await.unwrap().0, TransactionEvent::Data { id: 7, .. }));
     assert!(matches!(next(&mut stream).await.unwrap().0, TransactionEvent::Watermark { id: 8, prune: Some(1), .. }));
 
     let mut stream = query(&amp).transactional(store).await.unwrap();
     assert_eq!(undo(next(&mut stream).await.unwrap().0), reorg);
     let rewind = undo(next(&mut stream).await.unwrap().0);
-    assert_eq!((rewind.cause, &rewind.invalidate[..]), (Cause::Rewind, &[7..=rewind.id - 1][..]));
+    assert_eq!((rewind.cause, &rewind.invalidate[..]), (Cause::Rewind, std::slice::from_ref(&(7..=rewind.id - 1))));
     assert_eq!(amp.cursors(), [None, Some(100)]);
 }

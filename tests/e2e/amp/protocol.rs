@@ -65,7 +65,7 @@ async fn a_fork_of_one_network_within_an_open_microbatch_takes_back_the_rows_of_
     let (event, _) = next(&mut stream.by_ref().skip(5)).await.unwrap();
     let cause = Cause::Reorg(vec![Invalidation { network: "m".into(), numbers: 52..=54 }]);
     let TransactionEvent::Undo(undo) = event else { panic!("{event:?} is no undo") };
-    assert_eq!(undo, Undo { id: 5, cause, invalidate: vec![2..=4] });
+    assert_eq!(undo, Undo { id: 5, cause, invalidate: Vec::from_iter(Some(2..=4)) });
     assert_eq!(stream.progress().watermark().iter().map(BlockRange::end).collect::<Vec<_>>(), [5, 50]);
 }
 

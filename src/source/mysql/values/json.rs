@@ -125,11 +125,11 @@ fn write_double(out: &mut Vec<u8>, value: f64) -> Result<(), Garbled> {
         _ if length == 0 => out.extend_from_slice(b"0.0"),
         -14..=0 => out.extend(b"0.".iter().copied().chain(zeros(-point)).chain(digits())),
         1.. if length as isize > point => {
-            out.extend(digits().take(point as usize).chain([b'.']).chain(digits().skip(point as usize)));
+            out.extend(digits().take(point as usize).chain(*b".").chain(digits().skip(point as usize)));
         }
         1..=15 => out.extend(digits().chain(zeros(point - length as isize)).chain(*b".0")),
         _ => {
-            out.extend(digits().take(1).chain((length > 1).then_some(b'.')).chain(digits().skip(1)).chain([b'e']));
+            out.extend(digits().take(1).chain((length > 1).then_some(b'.')).chain(digits().skip(1)).chain(*b"e"));
             write_integer(out, point - 1);
         }
     }

@@ -160,7 +160,7 @@ impl Reader {
                 (b'd', Ok(b'w')) => {
                     let (lsn, _end, sent_us) = (fields.u64()?, fields.u64()?, fields.u64()? as i64);
                     need = self.decoder.decode(lsn, fields.0)?;
-                    latest = Some((lsn, sent_us)).filter(|_| lsn != 0).or(latest);
+                    latest = (lsn != 0).then_some((lsn, sent_us)).or(latest);
                 }
                 (b'd', Ok(b'k')) => {
                     let (sent, _time, wants_reply) = (fields.u64()?, fields.u64()?, fields.u8()? == 1);
