@@ -41,14 +41,18 @@ apt_install() {
 
 # Makes $cache/NAME a Python environment that holds the given requirements.
 python_environment() {
-  local folder=$cache/$1
+  local folder=$cache/$1 is_recent
   shift
-  [[ -f $folder/requirements && $(<"$folder/requirements") == "$*" ]] && "$folder/bin/python" -c '' && return
+  is_recent="import sys; sys.exit(sys.version_info < ($(minimum_python | tr . ,)))"
+  [[ -f $folder/requirements && $(<"$folder/requirements") == "$*" ]] && "$folder/bin/python" -c "$is_recent" && return
+  python3 -c "$is_recent" || fail "the tests need Python $(minimum_python): put its python3 on PATH"
   python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
   say "Fetching $* with pip into $folder"
   python3 -m venv --clear "$folder"
   "$folder/bin/python" -m pip install -q --disable-pip-version-check "$@" >&2
   echo "$*" >"$folder/requirements"
 }
+
+minimum_python() { cat "$(dirname "${BASH_SOURCE[0]}")/../.python-version"; }
 
 minimum_rust() { sed -n 's/^rust-version = "\(.*\)"$/\1/p' "$(dirname "${BASH_SOURCE[0]}")/../Cargo.toml"; }

@@ -25,7 +25,7 @@ def count_if_out_of_range(read: Callable[..., object]) -> Callable[..., object]:
     def read_or_count(count: int, *schemas: object) -> object:
         try:
             return read(count, *schemas)
-        except (OverflowError, ValueError):
+        except OverflowError, ValueError:
             return count
 
     return read_or_count
